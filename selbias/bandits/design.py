@@ -1,0 +1,182 @@
+"""From a decision's raw values to its row u of centred columns.
+
+    u = (1, exogenous covariates, instruments, splines and products, endogenous covariates, reward)
+
+Every estimate and check is a function of sums of u u′ by arm. Centring first keeps those sums accurate
+for columns such as Unix timestamps.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+
+from selbias import limits
+from selbias.bandits.basis import Atom, expansion
+from selbias.errors import LogError, listing
+from selbias.logs.bandit import Variable
+from selbias.summaries import Distribution
+
+
+@dataclass(frozen=True)
+class Model:
+    """The arms and variables of a fit. Variables run: exogenous, instruments, endogenous."""
+
+    arms: list[Any]
+    known: np.ndarray
+    """Each arm's known reward, or NaN."""
+    exog: list[Variable]
+    instruments: list[Variable]
+    endog: list[Variable]
+    constant: bool
+    reward_mean: float
+
+    @property
+    def free(self) -> np.ndarray:
+        return np.flatnonzero(np.isnan(self.known))
+
+    @property
+    def terms(self) -> list[str]:
+        return term_names(self.constant, [*self.exog, *self.endog])
+
+    @property
+    def instrument_names(self) -> list[str]:
+        return term_names(self.constant, [*self.exog, *self.instruments])
+
+
+def term_names(constant: bool, variables: Sequence[Variable]) -> list[str]:
+    names = ["const"] * constant
+    for variable in variables:
+        levels = variable.levels
+        names += [variable.name] if levels is None else [f"{variable.name}[{level}]" for level in levels[1:]]
+    return names
+
+
+def known_rewards(arms: Sequence[Any], known: Mapping[Any, float] | None) -> np.ndarray:
+    rewards = np.full(len(arms), np.nan)
+    for arm, reward in (known or {}).items():
+        matches = [i for i, label in enumerate(arms) if label == arm] or [
+            i for i, label in enumerate(arms) if str(label) == str(arm)
+        ]
+        if not matches:
+            raise LogError(f"known names the arm {arm!r}, but the arms are {listing(arms)}.")
+        if not np.isfinite(reward):
+            raise ValueError(f"The known reward of arm {arm!r} must be a finite number, not {reward!r}.")
+        rewards[matches[0]] = reward
+    if not np.isnan(rewards).any():
+        raise LogError("Every arm's reward is known, so there is nothing to estimate.")
+    return rewards
+
+
+@dataclass(frozen=True)
+class Design:
+    atoms: np.ndarray
+    """Rows of (raw column, low, high, centre), as in `Atom`. The first stands for the constant."""
+    factors: np.ndarray
+    """Each column of u is the product of two atoms."""
+    offsets: np.ndarray
+    """What is taken off the reward of each arm: its known value, or the mean."""
+    regressors: np.ndarray
+    """The columns of u that hold the covariates."""
+    given: int
+    """u[:given] are the instruments as given, and u[:basis] are those with their expansion."""
+    basis: int
+
+    @classmethod
+    def of(
+        cls, model: Model, distributions: Mapping[int, Distribution] | None = None, size: int = 0
+    ) -> "Design":
+        """With the `distributions` of the numeric variables, expand the instruments to about `size`."""
+        plain = [
+            [Atom(column, -np.inf, np.inf, variable.mean * model.constant)] if variable.levels is None
+            else [Atom(column, code, code, 0.0) for code in range(1, len(variable.levels))]
+            for column, variable in enumerate([*model.exog, *model.instruments, *model.endog])
+        ]  # fmt: skip
+        outside = len(model.exog) + len(model.instruments)
+        given = [()] * model.constant + [(atom,) for atoms in plain[:outside] for atom in atoms]
+        added = (
+            []
+            if distributions is None
+            else expansion(plain[:outside], len(model.exog), distributions, size - len(given))
+        )
+        endog = [(atom,) for atoms in plain[outside:] for atom in atoms]
+        columns = [*given, *added, *endog, (Atom(len(plain), -np.inf, np.inf, 0.0),)]
+        limits.enforce(
+            len(columns),
+            limits.COLUMNS,
+            "columns, counting categories",
+            "Use fewer covariates or instruments.",
+        )
+
+        atoms = {
+            atom: position
+            for position, atom in enumerate(dict.fromkeys(atom for column in columns for atom in column), 1)
+        }
+        exog = model.constant + sum(map(len, plain[: len(model.exog)]))
+        if exog + len(endog) == 0:
+            raise LogError("There is nothing to estimate: name some covariates, or keep the constant.")
+        return cls(
+            np.array([(0, 0, 0, 0), *atoms], dtype=float),
+            np.array([[*(atoms[atom] for atom in column), 0, 0][:2] for column in columns]),
+            np.where(np.isnan(model.known), model.reward_mean * model.constant, model.known),
+            np.array([*range(exog), *range(len(given) + len(added), len(columns) - 1)]),
+            len(given),
+            len(given) + len(added),
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.factors)
+
+    @property
+    def centres(self) -> np.ndarray:
+        """What was taken off each covariate."""
+        return self.atoms[self.factors[self.regressors, 0], 3]
+
+    def uncentring(self) -> np.ndarray:
+        """The map from an arm's coefficients on centred covariates to those in the log's own units."""
+        transform = np.eye(len(self.regressors))
+        transform[0] -= self.centres
+        return transform
+
+    def expand(self, raw: np.ndarray, arm: np.ndarray) -> np.ndarray:
+        """u for each column of `raw`, as the columns of the result."""
+        u = np.empty((self.width, len(arm)))
+        fill(
+            np.ascontiguousarray(raw),
+            np.arange(len(arm)),
+            self.atoms,
+            self.factors,
+            np.empty((len(self.atoms), len(arm))),
+            u,
+        )
+        u[-1] -= self.offsets[arm]
+        return u
+
+
+@numba.njit(cache=True, nogil=True)
+def fill(
+    raw: np.ndarray,
+    rows: np.ndarray,
+    atoms: np.ndarray,
+    factors: np.ndarray,
+    parts: np.ndarray,
+    u: np.ndarray,
+) -> None:
+    """Write u for the chosen columns of `raw`, leaving the reward's offset to the caller."""
+    count = len(rows)
+    for row in range(count):
+        parts[0, row] = 1.0
+    for atom in range(1, len(atoms)):
+        source, low, high, centre = int(atoms[atom, 0]), atoms[atom, 1], atoms[atom, 2], atoms[atom, 3]
+        for row in range(count):
+            parts[atom, row] = raw[source, np.uintp(rows[row])]
+        for row in range(count):
+            value = parts[atom, row]
+            parts[atom, row] = (value == low) * 1.0 if low == high else min(max(value, low), high) - centre
+    for column in range(len(factors)):
+        left, right = factors[column, 0], factors[column, 1]
+        for row in range(count):
+            u[column, row] = parts[left, row] * parts[right, row]

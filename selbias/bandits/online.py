@@ -1,0 +1,147 @@
+"""2SLS refitted after every row, at a cost that does not grow. The policy and the simulator share it.
+
+A row goes either to its arm's *own* block of instruments, as is valid when the arm was random, or to
+the block that all arms *share*. Each block adds X′Z (Z′Z)⁻¹ Z′(X, y) to the normal equations, and only
+the block that changed is recomputed.
+"""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from selbias.bandits.design import Design, Model, fill
+from selbias.linalg import cholesky, forward_solve
+
+
+class Learner(NamedTuple):
+    atoms: np.ndarray
+    factors: np.ndarray
+    offsets: np.ndarray
+    responses: np.ndarray
+    """The columns of u that hold the covariates and, last, the reward."""
+    slots: np.ndarray
+    """Where each arm's coefficients start, or -1 for a known arm."""
+    given: int
+    basis: int
+    grams: np.ndarray
+    """Σ u u′ over each arm's shared rows, then over each arm's own rows."""
+    shared: np.ndarray
+    own: np.ndarray
+    coefficients: np.ndarray
+    root: np.ndarray
+    """The Cholesky factor of the normal equations."""
+
+    @classmethod
+    def of(cls, model: Model, design: Design) -> "Learner":
+        arms, terms = len(model.arms), len(design.regressors)
+        size = len(model.free) * terms
+        slots = np.full(arms, -1)
+        slots[model.free] = np.arange(0, size, terms)
+        return cls(
+            design.atoms, design.factors, design.offsets, np.append(design.regressors, design.width - 1), slots,
+            design.given, design.basis, np.zeros((2 * arms, design.width, design.width)),
+            np.zeros((size + 1, size + 1)), np.zeros((arms, terms + 1, terms + 1)), np.zeros(size), np.zeros((size, size)),
+        )  # fmt: skip
+
+
+@numba.njit(cache=True, nogil=True)
+def row_of(learner: Learner, raw: np.ndarray, column: int) -> np.ndarray:
+    u = np.empty((len(learner.factors), 1))
+    fill(raw, np.full(1, column), learner.atoms, learner.factors, np.empty((len(learner.atoms), 1)), u)
+    return u.reshape(-1)
+
+
+@numba.njit(cache=True, nogil=True)
+def expected_reward(learner: Learner, u: np.ndarray, arm: int) -> float:
+    reward, slot = learner.offsets[arm], learner.slots[arm]
+    if slot >= 0:
+        for term in range(len(learner.responses) - 1):
+            reward += learner.coefficients[slot + term] * u[learner.responses[term]]
+    return reward
+
+
+@numba.njit(cache=True, nogil=True)
+def greedy_arm(learner: Learner, raw: np.ndarray, available: np.ndarray) -> int:
+    u, best, best_reward = row_of(learner, raw, 0), available[0], -np.inf
+    for arm in available:
+        reward = expected_reward(learner, u, arm)
+        if reward > best_reward:
+            best, best_reward = arm, reward
+    return best
+
+
+@numba.njit(cache=True, nogil=True)
+def update(
+    learner: Learner, raw: np.ndarray, column: int, arm: int, own: bool, refit: bool, keep_own: bool
+) -> None:
+    """Take in one row of `raw`. If `refit`, solve again, with or without the arms' own blocks."""
+    u = row_of(learner, raw, column)
+    u[-1] -= learner.offsets[arm]
+    gram = learner.grams[arm + own * len(learner.slots)]
+    for i in range(len(u)):
+        for j in range(len(u)):
+            gram[i, j] += u[i] * u[j]
+    if own:
+        moments = np.empty((learner.given, len(learner.responses)))
+        for i in range(learner.given):
+            for term, response in enumerate(learner.responses):
+                moments[i, term] = gram[i, response]
+        _project(gram, moments, learner.own[arm])
+    else:
+        _project_shared(learner)
+    if refit:
+        _solve(learner, keep_own)
+
+
+@numba.njit(cache=True, nogil=True)
+def _project_shared(learner: Learner) -> None:
+    size, responses = learner.basis, learner.responses
+    instruments, moments = np.zeros((size, size)), np.zeros((size, len(learner.shared)))
+    for arm, slot in enumerate(learner.slots):
+        gram = learner.grams[arm]
+        for i in range(size):
+            for j in range(i + 1):
+                instruments[i, j] += gram[i, j]
+            moments[i, -1] += gram[i, -1]
+            for term in range(len(responses) - 1 if slot >= 0 else 0):
+                moments[i, slot + term] = gram[i, responses[term]]
+    _project(instruments, moments, learner.shared)
+
+
+@numba.njit(cache=True, nogil=True)
+def _project(instruments: np.ndarray, moments: np.ndarray, result: np.ndarray) -> None:
+    """``result = moments′ instruments⁻¹ moments``."""
+    root = np.empty((len(moments), len(moments)))
+    cholesky(instruments, len(moments), root)
+    forward_solve(root, len(moments), moments)
+    for i in range(len(result)):
+        for j in range(i + 1):
+            total = 0.0
+            for k in range(len(moments)):
+                total += moments[k, i] * moments[k, j]
+            result[i, j] = result[j, i] = total
+
+
+@numba.njit(cache=True, nogil=True)
+def _solve(learner: Learner, keep_own: bool) -> None:
+    """Solve for the change, so that a coefficient that the rows do not identify keeps its last value."""
+    normal, coefficients, root = learner.shared.copy(), learner.coefficients, learner.root
+    size, terms = len(coefficients), len(learner.responses) - 1
+    for arm, slot in enumerate(learner.slots):
+        for i in range(terms if keep_own and slot >= 0 else 0):
+            normal[slot + i, size] += learner.own[arm, i, terms]
+            for j in range(terms):
+                normal[slot + i, slot + j] += learner.own[arm, i, j]
+    change = np.empty((size, 1))
+    for i in range(size):
+        change[i, 0] = normal[i, size]
+        for j in range(size):
+            change[i, 0] -= normal[i, j] * coefficients[j]
+    cholesky(normal, size, root)
+    forward_solve(root, size, change)
+    for i in range(size - 1, -1, -1):
+        for j in range(i + 1, size):
+            change[i, 0] -= root[j, i] * change[j, 0]
+        change[i, 0] = change[i, 0] / root[i, i] if root[i, i] > 0 else 0.0
+        coefficients[i] += change[i, 0]

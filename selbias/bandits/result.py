@@ -1,0 +1,173 @@
+"""The result of a bandit fit: coefficients by arm, and what they imply for decisions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import selbias
+from selbias.bandits.anderson_rubin import confidence_set
+from selbias.bandits.design import term_names
+from selbias.logs.bandit import Variable, positions_among
+from selbias.logs.labels import to_index
+from selbias.logs.rows import Field, Rows, read
+from selbias.logs.source import Log, Reader, Source, require_rows
+from selbias.results import Result, critical_value
+from selbias.summaries import add
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class BanditResult(Result):
+    """Each arm's coefficients. Where instruments are weak, `conf_int` takes in the Anderson-Rubin set."""
+
+    arms: list[Any]
+    known: np.ndarray
+    constant: bool
+    covariates: list[dict[str, Any]]
+    settings: dict[str, Any]
+    feedback_bias: np.ndarray
+    conditional_f: np.ndarray
+    weak: np.ndarray
+    weak_curves: np.ndarray
+
+    @property
+    def index(self) -> pd.Index:
+        terms = term_names(self.constant, [Variable(**covariate) for covariate in self.covariates])
+        arms = self._arm_index()[np.isnan(self.known)]
+        return pd.MultiIndex.from_product([arms, terms], names=["arm", "term"])
+
+    @property
+    def self_fulfilling_bias(self) -> pd.Series:
+        """The part of `bias` that the policy's own choices add to the ordinary bias of OLS."""
+        return self._series(self.feedback_bias, "self_fulfilling_bias")
+
+    @property
+    def first_stage_f(self) -> pd.Series:
+        """Each coefficient's conditional first-stage F. Under 10 is weak."""
+        return self._series(self.conditional_f, "first_stage_f")
+
+    def anderson_rubin(self, level: float = 0.95) -> pd.Series:
+        """For each weakly identified coefficient, its confidence set as a list of (lower, upper) pieces."""
+        return pd.Series(self._weak_sets(level), self.index[self.weak], dtype=object, name="anderson_rubin")
+
+    def predict(self, frame: Log) -> pd.DataFrame:
+        """The expected reward of every arm, a column each. Takes a frame or one row; incomplete rows give NaN."""
+        if isinstance(frame, Mapping | pd.Series):
+            frame = pd.DataFrame([frame])
+        source = Source(frame)
+        fields = self._fields(source)
+        block = source.whole([field.column for field in fields.values()], "predict")
+        rows = read(block, fields)
+        rewards = np.full((len(block.frame), len(self.arms)), np.nan)
+        rewards[slice(None) if rows.kept is None else rows.kept] = self._regressors(rows) @ self._by_arm(
+            self.estimates
+        )
+        return pd.DataFrame(
+            rewards, block.frame.index if isinstance(frame, pd.DataFrame) else None, self._arm_index()
+        )
+
+    def best_arm(self, frame: Log) -> pd.Series:
+        """The arm with the highest expected reward for each row."""
+        rewards = self.predict(frame)
+        best = pd.Series(rewards.columns[rewards.to_numpy().argmax(axis=1)], rewards.index, name="arm")
+        incomplete = rewards.iloc[:, 0].isna()
+        return best.astype(object).mask(incomplete) if incomplete.any() else best
+
+    def decision_impact(self, log: Log) -> pd.Series:
+        """The share of logged decisions that these coefficients would change, and the reward forgone.
+
+        Rewards are those the coefficients predict, so any part of the noise that the covariates
+        foretell, which is the same for every arm, is left out.
+        """
+        source = Source(log)
+        reader = Reader(
+            source, {**self._fields(source), "arm": source.field(self.settings["arm"], "arm", "label")}
+        )
+        totals = reader.reduce(partial(_impact, self), add, "Comparing decisions")
+        decisions, changed, forgone = totals
+        require_rows(int(decisions), {})
+        names = ["decisions", "changed_share", "reward_forgone", "reward_forgone_per_decision"]
+        return pd.Series(
+            [decisions, changed / decisions, forgone, forgone / decisions], names, name="decision_impact"
+        )
+
+    def to_linearmodels(self, log: Log) -> Any:
+        """The same model fitted on `log` by linearmodels' ``IV2SLS``, with all arms stacked."""
+        return getattr(selbias, self.settings["estimator"])(
+            **{k: v for k, v in self.settings.items() if k != "estimator"}
+        ).to_linearmodels(log)
+
+    def facts(self) -> dict[str, str]:
+        known = [
+            f"{arm} pays {reward:g}"
+            for arm, reward in zip(self.arms, self.known, strict=True)
+            if not np.isnan(reward)
+        ]
+        return {"Known arms": ", ".join(known)} if known else {}
+
+    def _weak_sets(self, level: float) -> list[list[tuple[float, float]]]:
+        critical = float(critical_value(level))
+        return [
+            confidence_set(curve, self.estimates[i], self.errors[i], critical)
+            for i, curve in zip(self.weak, self.weak_curves, strict=True)
+        ]
+
+    def _interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        lower, upper = super()._interval(level)
+        for position, pieces in zip(self.weak, self._weak_sets(level), strict=True):
+            if pieces:
+                lower[position], upper[position] = (
+                    min(lower[position], pieces[0][0]),
+                    max(upper[position], pieces[-1][1]),
+                )
+        return lower, upper
+
+    def _arm_index(self) -> pd.Index:
+        return to_index(np.fromiter(self.arms, dtype=object), "arm")
+
+    def _fields(self, source: Source) -> dict[str, Field]:
+        names = {str(column): column for column in source.header}
+        return {
+            f"covariate {position}": source.field(
+                names.get(covariate["name"], covariate["name"]),
+                "covariate",
+                "number" if covariate["levels"] is None else "label",
+            )
+            for position, covariate in enumerate(self.covariates)
+        }
+
+    def _regressors(self, rows: Rows) -> np.ndarray:
+        """A column of ones, then the covariates' terms."""
+        columns = [np.ones((rows.count, 1))]
+        for position, covariate in enumerate(self.covariates):
+            role, levels = f"covariate {position}", covariate["levels"]
+            if levels is None:
+                columns.append(rows.numbers[role][:, None])
+            else:
+                columns.append(
+                    positions_among(rows.labels[role], levels, covariate["name"])[:, None]
+                    == np.arange(1, len(levels))
+                )
+        return np.hstack(columns)
+
+    def _by_arm(self, params: np.ndarray) -> np.ndarray:
+        free = np.isnan(self.known)
+        estimated = params.reshape(free.sum(), -1).T
+        coefficients = np.zeros((len(estimated) + (not self.constant), len(free)))
+        coefficients[0, ~free] = self.known[~free]
+        coefficients[-len(estimated) :, free] = estimated
+        return coefficients
+
+
+def _impact(result: BanditResult, rows: Rows) -> np.ndarray:
+    regressors, coefficients = result._regressors(rows), result._by_arm(result.estimates)
+    arm = positions_among(rows.labels["arm"], result.arms, result.settings["arm"])
+    totals = np.array([rows.count, 0.0, 0.0])
+    for start in range(0, rows.count, 2**14):
+        rewards = coefficients.T @ regressors[start : start + 2**14].T
+        forgone = rewards.max(axis=0) - rewards[arm[start : start + 2**14], np.arange(rewards.shape[1])]
+        totals[1:] += np.count_nonzero(forgone), forgone.sum()
+    return totals

@@ -1,0 +1,41 @@
+"""What every estimator shares: keyword settings, and a `fit` that refuses when a check fails."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+from selbias.checks import enforce
+from selbias.logs.source import Log, Source
+from selbias.results import Result
+
+Fitted = TypeVar("Fitted", bound=Result)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimator(ABC, Generic[Fitted]):
+    strict: bool = True
+    needs_slates: ClassVar[bool] = False
+
+    def fit(self, log: Log) -> Fitted:
+        """Estimate from a pandas, Polars or Dask frame, an Arrow table, a file or a Parquet folder.
+
+        Raises `LogError` if the log cannot be read, and `AssumptionError` if a check fails. With
+        ``strict=False`` the numbers come back with the failure recorded in ``checks``.
+        """
+        result = self._fit(Source(log))
+        if self.strict:
+            enforce(result.findings, result.estimator)
+        return result
+
+    @abstractmethod
+    def _fit(self, source: Source) -> Fitted: ...
+
+    def _resampling_unit(self, source: Source) -> tuple[str, ...]:
+        """The columns that name a group of dependent rows, outermost first, for the bootstrap."""
+        return ()
+
+
+def as_list(names: str | Iterable[str] | None) -> list[str]:
+    """One column name stands for a list of one."""
+    return [names] if isinstance(names, str) else [] if names is None else list(names)

@@ -1,0 +1,55 @@
+"""Linear algebra on cross-products."""
+
+import numba
+import numpy as np
+
+# A column counts as redundant when the earlier ones leave less than this share of its sum of squares.
+REDUNDANT = 1e-11
+
+
+@numba.njit(cache=True, nogil=True)
+def cholesky(gram: np.ndarray, size: int, root: np.ndarray) -> None:
+    """Factor the leading block of `gram` into `root`, with a zero column for each redundant one."""
+    for i in range(size):
+        for j in range(i + 1):
+            rest = gram[i, j]
+            for k in range(j):
+                rest -= root[i, k] * root[j, k]
+            if j < i:
+                root[i, j] = rest / root[j, j] if root[j, j] > 0 else 0.0
+            else:
+                root[i, i] = np.sqrt(rest) if rest > REDUNDANT * gram[i, i] else 0.0
+
+
+@numba.njit(cache=True, nogil=True)
+def forward_solve(root: np.ndarray, size: int, columns: np.ndarray) -> None:
+    """Replace `columns` with ``root⁻¹ columns``, which is zero in the rows of redundant columns."""
+    for i in range(size):
+        for k in range(i):
+            for j in range(columns.shape[1]):
+                columns[i, j] -= root[i, k] * columns[k, j]
+        scale = 1 / root[i, i] if root[i, i] > 0 else 0.0
+        for j in range(columns.shape[1]):
+            columns[i, j] *= scale
+
+
+@numba.njit(cache=True, nogil=True)
+def _whiten(grams: np.ndarray) -> np.ndarray:
+    size = grams.shape[1]
+    maps, root = np.empty_like(grams), np.empty((size, size))
+    for index in range(len(grams)):
+        inverse = np.eye(size)
+        cholesky(grams[index], size, root)
+        forward_solve(root, size, inverse)
+        maps[index] = inverse.T
+    return maps
+
+
+def whitening(grams: np.ndarray) -> np.ndarray:
+    """W with W′ gram W = I, except for a zero column in place of each redundant one. Takes stacks."""
+    return _whiten(np.ascontiguousarray(grams).reshape(-1, *grams.shape[-2:])).reshape(grams.shape)
+
+
+def independent(maps: np.ndarray) -> np.ndarray:
+    """Which columns a `whitening` kept."""
+    return maps.diagonal(axis1=-2, axis2=-1) > 0

@@ -1,0 +1,156 @@
+"""The bandit log: a row is a decision."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from selbias import limits
+from selbias.errors import LogError, listing
+from selbias.logs.labels import Labels, in_order
+from selbias.logs.rows import Field, Rows, enforce_levels
+from selbias.logs.source import Reader, Source, require_rows
+from selbias.summaries import Tally, add
+
+Summary = TypeVar("Summary")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A covariate or an instrument: a number with its mean, or a category with its levels."""
+
+    name: str
+    mean: float = 0.0
+    levels: tuple[Any, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Decisions as arrays. `group` is the arm, plus the number of arms if the row was randomized."""
+
+    columns: list[np.ndarray]
+    """One for each variable, categories as codes, and last the reward."""
+    group: np.ndarray
+    weight: np.ndarray | None = None
+    cluster: np.ndarray | None = None
+
+    def __getitem__(self, rows: np.ndarray) -> "Batch":
+        weight, cluster = (None if column is None else column[rows] for column in (self.weight, self.cluster))
+        return Batch([column[rows] for column in self.columns], self.group[rows], weight, cluster)
+
+
+class BanditLog:
+    """A first pass finds the arms, categories, clusters and means. `reduce` makes further passes.
+
+    `variables` are the covariates and instruments. `fields` hold the arm and the reward and, if they
+    are in use, the propensity, the randomized flag and the cluster.
+    """
+
+    def __init__(self, source: Source, variables: Sequence[Field], fields: Mapping[str, Field]) -> None:
+        roles = [f"variable {position}" for position in range(len(variables))]
+        self._reader = Reader(source, {**fields, **dict(zip(roles, variables, strict=True))})
+        labels, sums, dropped = self._reader.reduce(
+            _survey, partial(_merge, self._reader.fields), "Surveying the log"
+        )
+        self.nobs, self.dropped = int(labels["arm"].sums.sum()) if labels else 0, dict(dropped)
+        require_rows(self.nobs, self.dropped)
+
+        raw, tidy = {}, {}
+        for role, tally in labels.items():
+            order, tidy[role] = in_order(tally.keys, source.from_text)
+            raw[role] = tally.keys[order]
+            if role == "arm":
+                self.group_sizes = tally.sums[order].T.ravel().astype(np.int64)
+        self.arms: list[Any] = tidy["arm"].tolist()
+        self.clusters = len(raw["cluster"]) if "cluster" in raw else None
+        self.weighted = "propensity" in fields
+        self.reward_mean = sums["reward"] / self.nobs
+        self.variables = [
+            Variable(str(field.column), levels=tuple(tidy[role].tolist())) if role in tidy
+            else Variable(str(field.column), sums[role] / self.nobs)
+            for role, field in zip(roles, variables, strict=True)
+        ]  # fmt: skip
+        self._to_batch = partial(_to_batch, [*roles, "reward"], raw)
+        self._batch = None if self._reader.rows is None else self._to_batch(self._reader.rows)
+
+    @property
+    def in_memory(self) -> bool:
+        return self._batch is not None
+
+    def reduce(self, summarise: Callable[[Batch], Summary], task: str) -> Summary:
+        if self._batch is not None:
+            return summarise(self._batch)
+        return self._reader.reduce(partial(_compose, summarise, self._to_batch), add, task)
+
+
+def _survey(rows: Rows) -> list[Any]:
+    if not rows.count:
+        return [{}, {}, Counter(rows.dropped)]
+    labels = {
+        role: Tally(column.values, np.empty((len(column.values), 0))) for role, column in rows.labels.items()
+    }
+    arm = rows.labels["arm"]
+    _enforce_arms(len(arm.values))
+    sizes = np.bincount(arm.codes)[:, None]
+    if "randomized" in rows.numbers:
+        at_random = np.bincount(arm.codes, rows.numbers["randomized"])[:, None]
+        sizes = np.hstack([sizes - at_random, at_random])
+    labels["arm"] = Tally(arm.values, sizes)
+    return [labels, {role: column.sum() for role, column in rows.numbers.items()}, Counter(rows.dropped)]
+
+
+def _merge(fields: Mapping[str, Field], first: list[Any], second: list[Any]) -> list[Any]:
+    labels, sums, dropped = add(first, second)
+    for role, tally in labels.items():
+        if role in sums:
+            raise LogError(
+                f"Column {fields[role].column!r} holds numbers in one part of the log and text in another. "
+                "Mend it, or list it as categorical."
+            )
+        if role == "arm":
+            _enforce_arms(len(tally.keys))
+        elif role != "cluster":
+            enforce_levels(fields[role].column, len(tally.keys))
+    return [labels, sums, dropped]
+
+
+def _enforce_arms(count: int) -> None:
+    limits.enforce(count, limits.ARMS, "arms", "Check that the arm column names arms, or group them.")
+
+
+def _to_batch(roles: list[str], labels: Mapping[str, np.ndarray], rows: Rows) -> Batch:
+    def column(role: str) -> np.ndarray:
+        return (
+            rows.labels[role].positions_in(labels[role])
+            if role in rows.labels and rows.count
+            else rows.numbers.get(role, np.empty(0, np.intp))
+        )
+
+    batch = Batch([column(role) for role in roles], column("arm"))
+    if "randomized" in rows.numbers:
+        batch = replace(batch, group=batch.group + len(labels["arm"]) * (rows.numbers["randomized"] == 1))
+    if "propensity" in rows.numbers:
+        batch = replace(batch, weight=1 / rows.numbers["propensity"])
+    return replace(batch, cluster=column("cluster")) if "cluster" in labels else batch
+
+
+def _compose(summarise: Callable[[Batch], Summary], to_batch: Callable[[Rows], Batch], rows: Rows) -> Summary:
+    return summarise(to_batch(rows))
+
+
+def positions_among(labels: Labels, known: Sequence[Any], column: object) -> np.ndarray:
+    """Codes of new rows among a fit's labels. A file may spell as text what a frame held as a number."""
+    lookup = {str(label): code for code, label in enumerate(known)} | {
+        label: code for code, label in enumerate(known)
+    }
+    values = labels.values.tolist()
+    if unseen := [value for value in values if value not in lookup and str(value) not in lookup]:
+        raise LogError(
+            f"Column {column!r} holds {listing(unseen)}, which the fit never saw. It knows {listing(known)}."
+        )
+    return np.array([lookup.get(value, lookup.get(str(value))) for value in values], dtype=np.intp)[
+        labels.codes
+    ]

@@ -1,0 +1,75 @@
+"""Labels are never positions: codes for arithmetic, and the labels as they went in."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from selbias.logs.text import MISSING
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """``values[codes]`` is the column, and a code of -1 is a missing label."""
+
+    codes: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, column: pd.Series, from_text: bool = False) -> "Labels":
+        codes, distinct = pd.factorize(column.values)
+        values = np.asarray(distinct)
+        if values.dtype != object:
+            return cls(codes, values)
+        tidy = _tidy_text(values) if from_text else np.where(values == "", None, values)  # type: ignore[call-overload]
+        if (tidy == values).all():
+            return cls(codes, values)
+        merged, values = pd.factorize(tidy)
+        return cls(np.append(merged, -1)[codes], values)
+
+    def __getitem__(self, rows: np.ndarray) -> "Labels":
+        """The chosen rows, without the labels that none of them has."""
+        codes = self.codes[rows]
+        used = np.bincount(codes, minlength=len(self.values)) > 0
+        return Labels((np.cumsum(used) - 1)[codes], self.values[used])
+
+    def sorted(self, from_text: bool) -> "Labels":
+        """The same column, coded in the order of its labels, so that row order changes nothing."""
+        order, values = in_order(self.values, from_text)
+        return Labels(np.argsort(order)[self.codes], values)
+
+    def positions_in(self, values: np.ndarray) -> np.ndarray:
+        """Each row's position in another list of labels, or -1."""
+        if len(values) > 100:
+            return to_index(values).get_indexer(to_index(self.values))[self.codes]
+        known = {value: position for position, value in enumerate(values.tolist())}
+        return np.array([known.get(value, -1) for value in self.values.tolist()], dtype=np.intp)[self.codes]
+
+
+def _tidy_text(values: np.ndarray) -> np.ndarray:
+    tidy = [value.strip() for value in values]
+    # NA is a gap among numbers, but among names it may be Namibia.
+    among_numbers = all(value.isdigit() or value.lower() in MISSING for value in tidy)
+    gaps = set(MISSING) if among_numbers else {""}
+    return np.array([None if value.lower() in gaps else value for value in tidy], dtype=object)
+
+
+def in_order(values: np.ndarray, from_text: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The order of distinct labels, and the labels in it.
+
+    Text from a file becomes integers only if nothing is lost, so ``007`` and ``7`` stay apart.
+    """
+    if from_text and values.dtype == object and all(_INTEGER.fullmatch(value) for value in values):
+        values = values.astype(np.int64)
+    try:
+        order = np.argsort(values)
+    except TypeError:
+        order = np.argsort([f"{type(value).__name__} {value}" for value in values])
+    return order, values[order]
+
+
+def to_index(values: np.ndarray, name: str | None = None) -> pd.Index:
+    return pd.Index(values.tolist() if values.dtype == object else values, name=name, tupleize_cols=False)

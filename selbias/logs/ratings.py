@@ -1,0 +1,51 @@
+"""The rating log: a row is a rating."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from selbias import limits
+from selbias.logs.labels import in_order
+from selbias.logs.rows import Rows
+from selbias.logs.source import Reader, require_rows
+from selbias.summaries import Tally, add
+
+
+@dataclass(frozen=True)
+class ItemSums:
+    """Sums by item over a whole log, in the order of the items, and any sums that are not by item."""
+
+    items: np.ndarray
+    sums: np.ndarray
+    others: Mapping[str, Any]
+    nobs: int
+    dropped: dict[str, int]
+
+
+def sum_by_item(reader: Reader, summarise: Callable[[Rows], tuple[np.ndarray, dict[str, Any]]]) -> ItemSums:
+    """`summarise` gives a block's sums, one entry an item code, and its other mergeable summaries."""
+    tally, others, nobs, dropped = reader.reduce(partial(_summarise, summarise), _merge, "Summing by item")
+    require_rows(nobs, dropped)
+    order, items = in_order(tally.keys, reader.source.from_text)
+    return ItemSums(items, tally.sums[order], others, nobs, dict(dropped))
+
+
+def enforce_item_limit(count: int) -> None:
+    limits.enforce(count, limits.ITEMS, "items", "Check that the item column names items, not rows.")
+
+
+def _summarise(summarise: Callable[[Rows], tuple[np.ndarray, dict[str, Any]]], rows: Rows) -> list[Any]:
+    items = rows.labels["item"].values
+    enforce_item_limit(len(items))
+    sums, others = summarise(rows)
+    return [Tally(items, sums), others, rows.count, Counter(rows.dropped)]
+
+
+def _merge(first: list[Any], second: list[Any]) -> list[Any]:
+    merged = add(first, second)
+    enforce_item_limit(len(merged[0].keys))
+    return merged

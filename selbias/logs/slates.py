@@ -1,0 +1,154 @@
+"""The slate log: a row is an item shown in one visit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numba
+import numpy as np
+
+from selbias.errors import LogError
+from selbias.logs.labels import Labels
+from selbias.logs.ratings import enforce_item_limit
+from selbias.logs.rows import Block, Field, Rows
+from selbias.logs.source import Source, read_whole, require_rows
+
+
+@dataclass(frozen=True)
+class Slates:
+    """Slots grouped by visit and, within a visit, by falling score, then position."""
+
+    items: np.ndarray
+    item: np.ndarray
+    score: np.ndarray
+    position: np.ndarray | None
+    extras: dict[str, np.ndarray | Labels]
+    starts: np.ndarray
+    """Visit v holds the slots from ``starts[v]`` up to ``starts[v + 1]``."""
+    chosen: np.ndarray
+    """Each visit's chosen slot, or -1."""
+    rating: np.ndarray
+    """Each visit's rating, or NaN."""
+    user: np.ndarray | None
+    dropped: dict[str, int]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    @cached_property
+    def rated(self) -> np.ndarray:
+        """The visits that ended in a rating."""
+        return np.flatnonzero(~np.isnan(self.rating))
+
+    def by_slot(self, by_visit: np.ndarray) -> np.ndarray:
+        return np.repeat(by_visit, self.sizes)
+
+    def by_visit(self, by_slot: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(by_slot, self.starts[:-1], dtype=np.result_type(by_slot, np.intp))
+
+
+def read_slates(
+    source: Source, columns: Mapping[str, str | None], extras: Mapping[str, Field], needed_by: str
+) -> Slates:
+    """`columns` maps event, item, score, chosen, rating and, if wanted, position and user to their names."""
+    fields = {
+        "event": source.field(columns["event"], "event", "label"),
+        "item": source.field(columns["item"], "item", "label"),
+        "score": source.field(columns["score"], "score", "number"),
+        "chosen": source.field(columns["chosen"], "chosen flag", "flag"),
+        "rating": source.field(columns["rating"], "rating", "number")._replace(may_be_missing=True),
+        **source.optional(columns.get("position"), "position", "number"),
+        **source.optional(columns.get("user"), "user", "label"),
+        **extras,
+    }
+    block, rows = read_whole(source, fields, needed_by)
+    rows = _whole_visits(block, rows, fields["event"])
+    require_rows(rows.count, rows.dropped)
+    event, item = (rows.labels[role].sorted(source.from_text) for role in ("event", "item"))
+    enforce_item_limit(len(item.values))
+
+    starts = np.append(0, np.cumsum(np.bincount(event.codes)))
+    position = rows.numbers.get("position")
+    order = np.argsort(event.codes, kind="stable")
+    # Without positions the item breaks ties, so that row order cannot.
+    tie_break = item.codes.astype(float) if position is None else position.copy()
+    repeats = _order_within_visits(
+        order, starts, rows.numbers["score"], tie_break, item.codes, len(item.values)
+    )
+
+    def reject(role: str, slots: np.ndarray, problem: str) -> None:
+        if slots.any():
+            block.reject(fields[role].column, rows.positions(np.sort(order[slots])), problem)
+
+    reject("item", repeats, "shows an item twice in one visit")
+    is_chosen = rows.numbers["chosen"][order] == 1
+    choices = np.add.reduceat(is_chosen, starts[:-1], dtype=np.intp)
+    reject("chosen", is_chosen & np.repeat(choices > 1, np.diff(starts)), "marks two choices in one visit")
+    chosen = np.full(len(choices), -1)
+    chosen[choices == 1] = np.flatnonzero(is_chosen)
+    rating = np.where(chosen >= 0, rows.numbers["rating"][order[chosen]], np.nan)
+    if np.isnan(rating).all():
+        raise LogError(f"No chosen item has a value in column {fields['rating'].column!r}.")
+
+    user = None
+    if "user" in rows.labels:
+        by_slot = rows.labels["user"].codes[order]
+        user = by_slot[starts[:-1]]
+        reject("user", by_slot != np.repeat(user, np.diff(starts)), "names two users in one visit")
+    others = {
+        str(field.column): rows.numbers[role][order] if role in rows.numbers
+        else rows.labels[role].sorted(source.from_text)[order]
+        for role, field in extras.items()
+    }  # fmt: skip
+    score = rows.numbers["score"][order]
+    position = None if position is None else position[order]
+    return Slates(
+        item.values,
+        item.codes[order],
+        score,
+        position,
+        others,
+        starts,
+        chosen,
+        rating,
+        user,
+        dict(rows.dropped),
+    )
+
+
+def _whole_visits(block: Block, rows: Rows, event: Field) -> Rows:
+    """A visit that lost a row no longer shows what the user chose among, so all of it goes."""
+    if rows.kept is None:
+        return rows
+    visit = Labels.of(block.frame[event.column], block.from_text).codes
+    whole = ~np.isin(visit[rows.kept], np.delete(visit, rows.kept))
+    return rows.only(whole, "rest of an incomplete visit")
+
+
+@numba.njit(cache=True, nogil=True)
+def _order_within_visits(
+    order: np.ndarray,
+    starts: np.ndarray,
+    score: np.ndarray,
+    tie_break: np.ndarray,
+    item: np.ndarray,
+    items: int,
+) -> np.ndarray:
+    """Sort `order` in place, and mark the slots that repeat an item."""
+    repeats = np.zeros(len(order), dtype=np.bool_)
+    last_shown = np.full(items, -1)
+    for visit in range(len(starts) - 1):
+        rows = order[starts[visit] : starts[visit + 1]]
+        for slot in range(1, len(rows)):
+            above, row = rows[slot - 1], rows[slot]
+            if score[above] < score[row] or (
+                score[above] == score[row] and tie_break[above] > tie_break[row]
+            ):
+                by_tie = rows[np.argsort(tie_break[rows], kind="mergesort")]
+                rows[:] = by_tie[np.argsort(-score[by_tie], kind="mergesort")]
+                break
+        for slot, row in enumerate(rows):
+            repeats[starts[visit] + slot] = last_shown[item[row]] == visit
+            last_shown[item[row]] = visit
+    return repeats

@@ -1,0 +1,1 @@
+"""Estimators of item quality, one a file, and the models behind them."""

@@ -1,0 +1,277 @@
+"""Quality under like-or-not tastes (Schmit and Riquelme)."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+
+from selbias import limits
+from selbias.checks import Check, note
+from selbias.errors import AssumptionError, LogError, require_one_of
+from selbias.estimator import Estimator
+from selbias.logs.ratings import ItemSums, sum_by_item
+from selbias.logs.rows import Rows
+from selbias.logs.slates import read_slates
+from selbias.logs.source import Reader, Source
+from selbias.ratings.item_p import ItemLaw
+from selbias.ratings.means import item_means
+from selbias.ratings.rank_gap import FEEDBACK_SHIFT, Gap
+from selbias.ratings.rank_law import RankLaw, chance_liked, check_ranks, error_from_interval, rank_chances
+from selbias.ratings.reach import check_ties, read_visits
+from selbias.results import BernoulliResult
+from selbias.summaries import Tally, group_products
+
+_RANK_ADVICE = (
+    "Either tastes are continuous or some items were out of reach. Log whole slates, for ChoiceDebiaser or this "
+    "estimator, or ask for relative feedback."
+)
+_SLATE_ADVICE = "If tastes are continuous, use ChoiceDebiaser."
+
+
+@dataclass(frozen=True)
+class _Likes:
+    """What the choices say about who liked what."""
+
+    log: ItemSums
+    """`sums[item, at_top]` holds the sums of products of (1, rating, chance that the choice was liked)."""
+    item_errors: np.ndarray
+    """The error that the estimate of p leaves in each item's mean chance."""
+    top_error: float
+    """The same, in the mean over top choices."""
+    p: np.ndarray
+    p_errors: np.ndarray
+    rank_counts: tuple[np.ndarray, np.ndarray]
+    checks: list[Check]
+    advice: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class BernoulliDebiaser(Estimator[BernoulliResult]):
+    """Each item's mean of ``rating − bonus × chance that the rater liked it``.
+
+    A user likes each item with probability p, and a liked item is rated `bonus` higher. Whoever chose
+    below rank 1 liked their choice. At rank 1 the chance is p / (p + (1 − p)^K), since a user who likes
+    none of the K items takes the top one. p comes from the chosen ranks, by maximum likelihood.
+
+    Parameters
+    ----------
+    n_items
+        K, for a log of ranks. By default, the largest rank chosen. Slates give their own K.
+    p
+        "common" to all items, or one for each "item", which needs slates.
+    bonus
+        In rating points, or "estimate" to take it from the ratings.
+    item, rating, rank
+        Column names of a rating log. Rank 1 is the top.
+    event, score, chosen, position
+        Further column names of a slate log, which is used if `event` and `chosen` are there.
+    """
+
+    n_items: int | None = None
+    p: Literal["common", "item"] = "common"
+    bonus: float | Literal["estimate"] = 1.0
+    item: str = "item"
+    rating: str = "rating"
+    rank: str = "rank"
+    event: str = "event"
+    score: str = "score"
+    chosen: str = "chosen"
+    position: str | None = "position"
+
+    @property
+    def needs_slates(self) -> bool:  # type: ignore[override]
+        return self.p == "item"
+
+    def _fit(self, source: Source) -> BernoulliResult:
+        require_one_of("p", self.p, ("common", "item"))
+        if self.bonus != "estimate" and (isinstance(self.bonus, str) or not 0 < self.bonus < np.inf):
+            raise ValueError(f'bonus must be a positive number or "estimate", not {self.bonus!r}.')
+        likes = self._from_slates(source) if self._reads_slates(source) else self._from_ranks(source)
+        products, gap = likes.log.sums.sum(axis=1), Gap.of(likes.log.sums)
+        liked = item_means(products, 0, 1)
+
+        if self.bonus == "estimate":
+            bonus, bonus_error, bonus_check = _estimate_bonus(gap)
+            # Each item's correction is then gap / (1 − c) less a known share of the gap.
+            correction_variances = (liked.values * bonus_error) ** 2 + (
+                bonus * likes.top_error / gap.values[2]
+            ) ** 2
+        else:
+            bonus, bonus_check = self.bonus, gap.check(self.bonus, self.bonus * likes.top_error, likes.advice)
+            correction_variances = (bonus * likes.item_errors) ** 2
+        quality = item_means(products, 1, -bonus).widened(correction_variances)
+        liked_variances = (products[:, 2, 2] / liked.counts - liked.values**2).clip(0) / liked.counts
+
+        return BernoulliResult(
+            estimator="BernoulliDebiaser",
+            estimand="Each item's quality: the rating that a user with no special liking for it would give.",
+            items=likes.log.items,
+            estimates=quality.values,
+            errors=np.sqrt(quality.variances),
+            dof=quality.dof,
+            baseline=quality.values + bonus * liked.values,
+            bias_errors=np.sqrt(bonus**2 * liked_variances + correction_variances),
+            counts=quality.counts,
+            findings=(*likes.checks, bonus_check, _check_identified(likes)),
+            nobs=likes.log.nobs,
+            left_out=likes.log.dropped,
+            p_values=likes.p,
+            p_errors=likes.p_errors,
+            p_by_item=self.p == "item",
+            bonus=float(bonus),
+            rank_counts=likes.rank_counts[0],
+            fitted_rank_counts=likes.rank_counts[1],
+        )
+
+    def _reads_slates(self, source: Source) -> bool:
+        named = self.event != "event" or self.chosen != "chosen"
+        return self.needs_slates or named or (source.has(self.event) and source.has(self.chosen))
+
+    def _resampling_unit(self, source: Source) -> tuple[str, ...]:
+        return (self.event,) if self._reads_slates(source) else ()
+
+    def _fit_p(self, law: RankLaw, gap: Gap, reach: np.ndarray) -> tuple[float, float, float]:
+        def evidence_from_ratings(p: float) -> float:
+            if self.bonus == "estimate" or not len(reach):
+                return 0.0
+            return -(gap.surprise(self.bonus * (1 - chance_liked(p, reach).mean()), self.bonus) ** 2) / 2
+
+        return law.fit(evidence_from_ratings)
+
+    def _from_ranks(self, source: Source) -> _Likes:
+        fields = {
+            "item": source.field(self.item, "item", "label"),
+            "rating": source.field(self.rating, "rating", "number"),
+            "rank": source.field(self.rank, "rank", "rank"),
+        }
+        log = sum_by_item(Reader(source, fields), _rank_sums)
+        ranks, counts = log.others["ranks"].keys, log.others["ranks"].sums
+        n_items = int(ranks.max() if self.n_items is None else self.n_items)
+        limits.enforce(n_items, limits.ITEMS, "items", "Check n_items.")
+        if ranks.max() > n_items:
+            raise LogError(
+                f"Column {fields['rank'].column!r} holds rank {ranks.max()}, but n_items is {n_items}."
+            )
+
+        p, lower, upper = self._fit_p(
+            RankLaw.of_ranks(ranks, counts, n_items), Gap.of(log.sums), np.array([n_items])
+        )
+        at_top = chance_liked(np.array([lower, p, upper]), n_items)
+        top_error = float(error_from_interval(*at_top))
+        # The chance of a like is one number below the top and another at it: a multiple of the constant.
+        with_liked = np.array([[[1, 0], [0, 1], [liked, 0]] for liked in (1, at_top[1])])
+        sums = with_liked @ log.sums @ with_liked.swapaxes(1, 2)
+
+        observed = np.bincount(ranks - 1, counts, n_items)
+        expected = counts.sum() * rank_chances(p, n_items)
+        return _Likes(
+            ItemSums(log.items, sums, {}, log.nobs, log.dropped),
+            top_error * sums[:, 1, 0, 0] / sums[:, :, 0, 0].sum(axis=1),
+            top_error,
+            np.array([p]),
+            np.atleast_1d(error_from_interval(lower, p, upper)),
+            (observed, expected),
+            [check_ranks(observed, expected, _RANK_ADVICE)],
+            _RANK_ADVICE,
+        )
+
+    def _from_slates(self, source: Source) -> _Likes:
+        columns = {
+            role: getattr(self, role) for role in ("event", "item", "score", "chosen", "rating", "position")
+        }
+        slates = read_slates(source, columns, {}, "BernoulliDebiaser on slates")
+        visits, reach_check = read_visits(slates, None if self.bonus == "estimate" else self.bonus)
+        rated, rating = slates.rated, slates.rating[slates.rated]
+        estimated, item = np.unique(slates.item[slates.chosen[rated]], return_inverse=True)
+        at_top = visits.at_top[rated]
+
+        def sums(*others: np.ndarray) -> np.ndarray:
+            products = group_products(2 * item + at_top, 2 * len(estimated), rating, *others)
+            return products.reshape(len(estimated), 2, *products.shape[1:])
+
+        # One row for each item's mean over visits, and a last for the mean over top choices.
+        averages = sparse.csr_array(
+            (
+                np.append(1 / np.bincount(item)[item], at_top / max(at_top.sum(), 1)),
+                (np.append(item, np.full(len(item), len(estimated))), np.tile(rated, 2)),
+            ),
+            shape=(len(estimated) + 1, len(slates.chosen)),
+        )
+        common_p, lower, upper = self._fit_p(visits.law, Gap.of(sums()), visits.reach[visits.at_top])
+        observed = visits.observed_ranks(common_p)
+        checks = [reach_check, check_ties(visits, self.p == "item")]
+        if self.p == "item":
+            limits.enforce(
+                len(slates.items), limits.ITEMS_WITH_OWN_P, "items with a p each", "Use ChoiceDebiaser."
+            )
+            law = ItemLaw.of(visits, common_p)
+            p = law.fit()
+            liked = np.ones(len(slates.chosen))
+            liked[visits.at_top] = law.liked(p)
+            p_errors, errors = law.errors(p, averages[:, visits.at_top])
+            p, p_errors, expected = p[estimated], p_errors[estimated], visits.expected_ranks(p)
+        else:
+            low, liked, high = (
+                chance_liked(x, visits.fallback_reach, visits.tied.clip(1)) for x in (lower, common_p, upper)
+            )
+            errors = error_from_interval(averages @ low, averages @ liked, averages @ high)
+            p, p_errors = np.array([common_p]), np.atleast_1d(error_from_interval(lower, common_p, upper))
+            expected = visits.expected_ranks(np.full(len(slates.items), common_p))
+            checks.append(visits.check_common_p(common_p))
+        checks.append(check_ranks(observed, expected, _SLATE_ADVICE))
+        log = ItemSums(slates.items[estimated], sums(liked[rated]), {}, len(slates.item), slates.dropped)
+        return _Likes(log, errors[:-1], errors[-1], p, p_errors, (observed, expected), checks, _SLATE_ADVICE)
+
+
+def _rank_sums(rows: Rows) -> tuple[np.ndarray, dict[str, Any]]:
+    item, rank = rows.labels["item"], rows.numbers["rank"].astype(np.int32)
+    cell = item.codes.astype(np.int32)
+    cell *= 2
+    cell += rank == 1
+    counts = group_products(rank, rank.max(initial=0) + 1)[:, 0, 0]
+    ranks = np.flatnonzero(counts)
+    products = group_products(cell, 2 * len(item.values), rows.numbers["rating"])
+    return products.reshape(-1, 2, 2, 2), {"ranks": Tally(ranks, counts[ranks])}
+
+
+def _estimate_bonus(gap: Gap) -> tuple[float, float, Check]:
+    if gap.values[2] < 0.01:
+        raise AssumptionError(
+            "The bonus cannot be estimated: that needs items rated both at the top and below it, and top choices "
+            "by users who liked nothing. Set bonus to the rating points that liking an item adds."
+        )
+    bonus = gap.values[1] / gap.values[2]
+    error = np.hypot(gap.error, FEEDBACK_SHIFT / 2 * bonus) / gap.values[2]
+    message = (
+        f"The gap between an item's ratings below and at the top puts the bonus at {bonus:.2f} ± {error:.2f}."
+    )
+    if bonus < 2 * error:
+        return (
+            bonus,
+            error,
+            note(
+                "rating gap", "fail", f"{message} That shows no bonus: set one, or use ChoiceDebiaser.", bonus
+            ),
+        )
+    return bonus, error, note("rating gap", "pass", message, bonus)
+
+
+def _check_identified(likes: _Likes) -> Check:
+    name, error = "p is identified", likes.top_error
+    if likes.rank_counts[0][1:].sum() == 0:
+        message = "Every choice is at rank 1, as it would be if users liked everything or nothing. Ask for relative feedback."
+        return note(name, "fail", message, error)
+    if np.isinf(error) or (len(likes.p) > 1 and error > 0.3):
+        message = (
+            "The order of the items changes too little to give each its own p. Vary it, or use one common p."
+        )
+        return note(name, "fail", message, error)
+    if error > 0.1:
+        return note(
+            name,
+            "warn",
+            "The ranks leave p in doubt, and the intervals are wide for it. More visits would help.",
+            error,
+        )
+    return note(name, "pass", "The chosen ranks pin p down.", error)

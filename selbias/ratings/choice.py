@@ -1,0 +1,140 @@
+"""Quality under continuous tastes, from slate logs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from selbias.checks import check_clusters, note
+from selbias.errors import require_one_of
+from selbias.estimator import Estimator, as_list
+from selbias.logs.slates import read_slates
+from selbias.logs.source import Source
+from selbias.ratings import choice_checks
+from selbias.ratings.choice_families import FAMILIES
+from selbias.ratings.choice_model import Alternatives, fit_gumbel, fit_normal
+from selbias.ratings.control_function import ControlFunction, Ratings
+from selbias.results import ChoiceResult
+
+_NO_CONSTANTS = 1e10
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChoiceDebiaser(Estimator[ChoiceResult]):
+    """Take out of each rating the taste that its choice reveals.
+
+    1. Fit the choice among the items shown, with index u = item constant + γ · score + other columns.
+    2. Compute m = E[taste for the item | it was chosen]. An unlikely choice reveals a strong taste.
+    3. Regress ratings on item constants and m. The constants are the qualities.
+
+    Parameters
+    ----------
+    family
+        "gumbel" or "normal" tastes, or "auto" for the one with the higher choice likelihood.
+    choice_only
+        Further columns that move the choice but not the rating, such as a badge.
+    personalised
+        Whether a score may know something of the user's own taste, so that it belongs in step 3 too.
+        False narrows the intervals if you are sure that it does not.
+    score_units
+        "rating" says that users add their taste to the score as shown and know nothing else of an item.
+        The slope on m is then 1/γ, which rescues logs whose slates hardly vary.
+    penalty
+        The precision of the prior on the item constants. By default it is estimated.
+    event, item, score, chosen, rating
+        Column names. A visit with nothing chosen takes an outside option. Unrated choices count in step 1.
+    position, user
+        Used if they are there: position as a choice-only column, and user to cluster the errors.
+    """
+
+    family: Literal["auto", "gumbel", "normal"] = "auto"
+    choice_only: Sequence[str] = ()
+    personalised: bool = True
+    score_units: Literal["any", "rating"] = "any"
+    penalty: float | None = None
+    event: str = "event"
+    item: str = "item"
+    score: str = "score"
+    chosen: str = "chosen"
+    rating: str = "rating"
+    position: str | None = "position"
+    user: str | None = "user"
+    needs_slates: ClassVar[bool] = True
+
+    def _resampling_unit(self, source: Source) -> tuple[str, ...]:
+        return (self.user, self.event) if self.user is not None and source.has(self.user) else (self.event,)
+
+    def _fit(self, source: Source) -> ChoiceResult:
+        require_one_of("family", self.family, ("auto", *FAMILIES))
+        require_one_of("score_units", self.score_units, ("any", "rating"))
+        if self.penalty is not None and not 0 <= self.penalty < np.inf:
+            raise ValueError(f"penalty must be a number of at least 0, not {self.penalty!r}.")
+        columns = {
+            role: getattr(self, role)
+            for role in ("event", "item", "score", "chosen", "rating", "position", "user")
+        }
+        others = [name for name in as_list(self.choice_only) if name != self.position]
+        extras = {
+            f"choice-only {i}": source.field(name, "choice-only column", "covariate")
+            for i, name in enumerate(others)
+        }
+        slates = read_slates(source, columns, extras, "ChoiceDebiaser")
+        ratings, alternatives, restricted = (
+            Ratings.of(slates),
+            Alternatives.of(slates),
+            self.score_units == "rating",
+        )
+
+        gumbel = fit_gumbel(alternatives, _NO_CONSTANTS if restricted else self.penalty)
+        fits = {
+            fit.family: ControlFunction(ratings, fit, self.personalised, restricted)
+            for fit in (gumbel, fit_normal(gumbel))
+        }
+        log_likelihoods = {family: fit.choice.log_likelihood for family, fit in fits.items()}
+        family = max(fits, key=log_likelihoods.__getitem__) if self.family == "auto" else self.family
+        control, [other] = fits.pop(family), fits.values()
+        doubt, family_check = choice_checks.family_doubt(control, other)
+        del gumbel, fits, other
+
+        errors = control.errors()
+        quality = errors.quality.widened(np.full(len(ratings.estimated), doubt**2))
+        checks = [
+            choice_checks.check_identified(control, np.sqrt(errors.level_variance)),
+            choice_checks.check_fit(control.choice),
+            family_check,
+            choice_checks.check_continuous(control),
+            *check_clusters(None if slates.user is None else slates.user.max() + 1),
+        ]
+        if unrated := len(slates.items) - len(ratings.estimated):
+            checks.append(
+                note(
+                    "unrated items",
+                    "warn",
+                    f"{unrated:,} items were shown but never rated, so they have no estimate.",
+                    unrated,
+                )
+            )
+        coefficients = control.choice.coefficients[alternatives.items :] / alternatives.units
+        return ChoiceResult(
+            estimator="ChoiceDebiaser",
+            estimand="Each item's quality: its rating by a user of average taste, among those to whom it is shown.",
+            items=slates.items[ratings.estimated],
+            estimates=quality.values,
+            errors=np.sqrt(quality.variances),
+            dof=errors.quality.dof,
+            baseline=ratings.means(ratings.values),
+            bias_errors=np.sqrt(errors.bias_variances + doubt**2),
+            counts=quality.counts,
+            findings=tuple(checks),
+            nobs=len(slates.item),
+            left_out=slates.dropped,
+            family=family,
+            slope=float(control.slope),
+            level_error=float(np.sqrt(errors.level_variance + doubt**2)),
+            family_doubt=float(doubt),
+            difference_errors=np.sqrt(errors.difference_variances),
+            difference_covariance=errors.difference_covariance,
+            choice_coefficients=dict(zip(alternatives.names, coefficients.tolist(), strict=True)),
+            log_likelihoods=log_likelihoods,
+        )

@@ -1,0 +1,117 @@
+"""Whether a slate log supports the correction for continuous tastes."""
+
+import numpy as np
+from scipy import special
+
+from selbias.checks import WARN_LEVEL, Check, judge, note, two_sided
+from selbias.ratings.choice_model import ChoiceFit
+from selbias.ratings.control_function import ControlFunction
+from selbias.ratings.item_p import ItemLaw
+from selbias.ratings.rank_law import chance_liked
+from selbias.ratings.reach import read_visits
+
+CONTINUOUS = "tastes are continuous"
+# In log-likelihood: odds of 400 to 1.
+_DECISIVE = 6
+
+
+def check_identified(control: ControlFunction, level_error: float) -> Check:
+    name, ratings = "correction is identified", control.ratings
+    variation = ratings.regress(control.taste, control.surprise).residuals.std()
+    noise = control.regression.residuals.std()
+    if not control.restricted and (variation < 1e-6 or (variation < 0.05 and level_error > 0.1 * noise)):
+        message = (
+            "Each item faces much the same rivals in every visit, so the log cannot tell how far taste lifts its ratings. "
+            'Vary the slates, or, if scores are in rating units and are all that users know, pass score_units="rating".'
+        )
+        return note(name, "fail", message, variation)
+    if control.restricted and not (control.slope > 0 and level_error < noise):
+        return note(
+            name,
+            "fail",
+            "Users do not clearly prefer higher scores, so the scores cannot set the scale of their tastes.",
+            variation,
+        )
+    if level_error > 0.15 * noise:
+        message = f"The level of the qualities is uncertain (± {level_error:.2f}), their differences less so: see differences(). More visits or more varied slates would help."
+        return note(name, "warn", message, variation)
+    source = "The scores' units fix" if control.restricted else "Items face varied rivals, which reveals"
+    return note(name, "pass", f"{source} how far taste lifts ratings.", variation)
+
+
+def check_fit(choice: ChoiceFit) -> Check:
+    """A link test: would the square of the index explain choices any better?"""
+    design = choice.alternatives.design
+    squares = (design @ choice.coefficients) ** 2
+    curved = choice.curve(squares.copy())
+    overlap = choice.solve(curved @ design)
+    information = squares @ curved - overlap @ (curved @ design)
+    slope = choice.at.gradient @ (squares - design @ overlap) + overlap @ (choice.ridge * choice.coefficients)
+    z = slope / np.sqrt(information) if information > 1e-6 * max(squares @ curved, 1e-9) else 0.0
+    by_chance = -np.log(np.diff(choice.alternatives.starts)).sum()
+    explained = f"The choice model has a pseudo-R² of {1 - choice.log_likelihood / min(by_chance, -1e-9):.3f}"
+    check = judge(
+        "choice model fits",
+        z,
+        two_sided(z),
+        z**2 > 0.002 * len(choice.alternatives.taken),
+        f"{explained}, and shows no sign of a missing curve.",
+        f"{explained}, but choices do not follow its index in a straight line. Put the scores on another scale, "
+        "such as log-odds, or pass what else moves the choice as choice_only.",
+    )
+    return check._replace(status="warn") if check.status == "fail" else check
+
+
+def family_doubt(used: ControlFunction, other: ControlFunction) -> tuple[float, Check]:
+    """How much to add to every standard error for not knowing the family.
+
+    The gap between the two families' levels measures what the family can do. It counts by the odds of
+    the other family, and in full once the choices or the ratings depart from the family in use.
+    """
+    gap = abs((used.quality - other.quality).mean())
+    log_ratios = other.choice.at.log_chance - used.choice.at.log_chance
+    # The score test for mixing in the other family, with a weight of either sign.
+    tilt = np.expm1(log_ratios.clip(max=20))
+    mixing_z = tilt.sum() / max(np.linalg.norm(tilt), 1e-9)
+    curvature_z = used.ratings.regress(used.ratings.values, used.taste, used.surprise, used.taste**2).z(2)
+    pvalue = min(1, 2 * two_sided(max(abs(mixing_z), abs(curvature_z))))
+    departs = pvalue < WARN_LEVEL
+    doubt = gap * np.sqrt(1 if departs else special.expit(log_ratios.sum()))
+    spread = np.std(used.quality - other.quality)
+    message = f"Gumbel and normal tastes put the level {gap:.2f} apart, and differences between items {spread:.2f} apart. "
+    if departs:
+        message += f"The log departs from {used.choice.family} tastes, so the level is fragile and every interval is widened for it. Rely on differences()."
+    elif doubt > gap / 4:
+        message += "The log cannot tell which is right, so the level is fragile and every interval is widened for it. Rely on differences()."
+    else:
+        message += f"The log favours {used.choice.family} tastes, and the level rests on that."
+    return doubt, Check("taste family", "warn" if doubt > gap / 4 else "pass", float(gap), pvalue, message)
+
+
+def check_continuous(control: ControlFunction) -> Check:
+    """Compare with like-or-not tastes, by Akaike's criterion on the choices and the ratings together."""
+    ratings, slates = control.ratings, control.ratings.slates
+    visits, _ = read_visits(slates, None)
+    common_p = special.expit(visits.law.modes()[0][1])
+    choices, liked = (
+        visits.log_likelihood - 3,
+        chance_liked(common_p, visits.fallback_reach, visits.tied.clip(1)),
+    )
+    if (visits.tied > 1).mean() < 0.05:
+        law = ItemLaw.of(visits, common_p)
+        p = law.by_em(10)
+        if (by_item := law.log_likelihood(p) + visits.leaving_log_likelihood - 2 - len(p)) > choices:
+            choices, liked[visits.at_top] = by_item, law.liked(p)
+    misfits = [
+        max(fit.residuals @ fit.residuals, 1e-250)
+        for fit in (
+            control.regression,
+            ratings.regress(ratings.values, liked[slates.rated], control.surprise),
+        )
+    ]
+    advantage = choices - (control.choice.log_likelihood - control.choice.effective_parameters)
+    advantage += len(ratings.values) / 2 * np.log(misfits[0] / misfits[1])
+    if advantage <= 0:
+        return note(CONTINUOUS, "pass", "Continuous tastes fit better than like-or-not tastes.", -advantage)
+    message = f"Like-or-not tastes fit this log better than continuous ones, by {advantage:.1f} in log-likelihood. Use BernoulliDebiaser."
+    return note(CONTINUOUS, "fail" if advantage > _DECISIVE else "warn", message, -advantage)

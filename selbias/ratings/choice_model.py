@@ -1,0 +1,229 @@
+"""The choice among the items shown, with index u = item constant + γ · score + choice-only columns.
+
+Newton's method with conjugate gradients needs only products with the Hessian, so time and memory
+grow with the slots shown, not with the square of the catalogue.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from selbias.logs.labels import Labels
+from selbias.logs.slates import Slates
+from selbias.ratings.choice_families import STANDARD_DEVIATION, Evaluation, evaluate, information_times
+
+# Penalties are precisions on the Gumbel scale. The slight one only keeps collinear columns solvable.
+_SLIGHT = 1e-4
+_PENALTY_RANGE = (0.05, 200.0)
+_OWN_POSITIONS = 12
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    """The slates as a design matrix, with a last slot in each visit for leaving if anyone left."""
+
+    design: sparse.csr_array
+    """The first `items` columns are the item constants."""
+    items: int
+    names: list[str]
+    units: np.ndarray
+    """What each further column was divided by."""
+    starts: np.ndarray
+    taken: np.ndarray
+
+    @classmethod
+    def of(cls, slates: Slates) -> "Alternatives":
+        leaves = bool((slates.chosen < 0).any())
+        starts = slates.starts + leaves * np.arange(len(slates.starts))
+        taken = np.where(slates.chosen >= 0, slates.chosen + starts[:-1] - slates.starts[:-1], starts[1:] - 1)
+        shown = np.ones(starts[-1], dtype=bool)
+        shown[starts[1:] - 1] = not leaves
+
+        further = {"score": slates.score, **slates.extras}
+        if slates.position is not None:
+            further["position"] = _position_groups(slates.position)
+        columns, values = (
+            np.zeros((len(shown), 1 + len(further)), np.int32),
+            np.zeros((len(shown), 1 + len(further))),
+        )
+        items, names, units = len(slates.items), ["no choice"] * leaves, [1.0] * leaves
+        columns[:, 0], values[:, 0] = items, 1
+        columns[shown, 0] = slates.item
+        for slot, (name, column) in enumerate(further.items(), 1):
+            if isinstance(column, Labels):
+                columns[shown, slot], values[shown, slot] = (
+                    items + len(names) - 1 + column.codes,
+                    column.codes > 0,
+                )
+                names += [f"{name}[{level}]" for level in column.values[1:]]
+                units += [1.0] * (len(column.values) - 1)
+            else:
+                unit = column.std() if np.ptp(column) > 0 else np.inf
+                columns[shown, slot], values[shown, slot] = (
+                    items + len(names),
+                    (column - column.mean()) / unit,
+                )
+                names, units = [*names, name], [*units, unit]
+        rows = np.arange(
+            0, columns.size + 1, columns.shape[1], dtype=np.int32 if columns.size < 2**31 else np.int64
+        )
+        design = sparse.csr_array(
+            (values.ravel(), columns.ravel(), rows), shape=(len(shown), items + len(names))
+        )
+        return cls(design, items, names, np.array(units), starts, taken)
+
+    def by_visit(self, by_slot: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(by_slot, self.starts[:-1])
+
+    def by_item(self, by_slot: np.ndarray) -> np.ndarray:
+        return (by_slot @ self.design)[: self.items]
+
+
+def _position_groups(position: np.ndarray) -> Labels:
+    """Each of the first positions has an effect of its own. Later ones share one with their neighbours."""
+    distinct = np.unique(position)
+    order = np.arange(1, len(distinct) + 1)
+    groups = np.where(
+        order <= _OWN_POSITIONS, order, _OWN_POSITIONS + np.ceil(4 * np.log(order / _OWN_POSITIONS))
+    )
+    _, firsts, codes = np.unique(groups, return_index=True, return_inverse=True)
+    return Labels(
+        codes[np.searchsorted(distinct, position)], np.array([f"{value:g}" for value in distinct[firsts]])
+    )
+
+
+@dataclass(frozen=True)
+class ChoiceFit:
+    family: str
+    alternatives: Alternatives
+    coefficients: np.ndarray
+    penalty: float
+    """The prior precision of an item constant, on the Gumbel scale."""
+    at: Evaluation
+
+    @classmethod
+    def evaluated(
+        cls, family: str, alternatives: Alternatives, coefficients: np.ndarray, penalty: float
+    ) -> "ChoiceFit":
+        return cls(
+            family,
+            alternatives,
+            coefficients,
+            penalty,
+            evaluate(family, alternatives.design @ coefficients, alternatives.starts, alternatives.taken),
+        )
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        return float(self.at.log_chance.sum())
+
+    @cached_property
+    def ridge(self) -> np.ndarray:
+        ridge = np.full(len(self.coefficients), _SLIGHT)
+        ridge[: self.alternatives.items] = max(self.penalty, _SLIGHT)
+        return ridge * (STANDARD_DEVIATION["gumbel"] / STANDARD_DEVIATION[self.family]) ** 2
+
+    @property
+    def objective(self) -> float:
+        return self.log_likelihood - self.ridge @ self.coefficients**2 / 2
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        """The Hessian's diagonal: exact for item constants, and of the right size for the rest."""
+        alternatives, at = self.alternatives, self.at
+        by_slot = at.w - at.v**2
+        by_slot[alternatives.taken] = alternatives.by_visit(at.w) - alternatives.by_visit(at.v) ** 2
+        diagonal = np.abs(by_slot @ alternatives.design)
+        for column, unit in enumerate(alternatives.units, alternatives.items):
+            if unit != 1:
+                diagonal[column] = by_slot.sum()
+        return diagonal
+
+    @property
+    def effective_parameters(self) -> float:
+        return float((self.information / (self.information + self.ridge)).sum())
+
+    @property
+    def constant_variance(self) -> float:
+        """How much the true item constants vary, by the Fellner-Schall estimate."""
+        items = slice(self.alternatives.items)
+        return float(
+            (self.coefficients[items] ** 2).sum()
+            / max((self.information / (self.information + self.ridge))[items].sum(), 1e-9)
+        )
+
+    def curve(self, change: np.ndarray) -> np.ndarray:
+        """Minus the Hessian in u, times a change in u, which is overwritten."""
+        return information_times(
+            change, self.alternatives.starts, self.alternatives.taken, self.at.w, self.at.v
+        )
+
+    def solve(self, target: np.ndarray, tolerance: float = 1e-4) -> np.ndarray:
+        """The penalised information matrix's inverse, times `target`."""
+        design, shape = self.alternatives.design, (len(target), len(target))
+        hessian = LinearOperator(
+            shape, lambda x: self.curve(design @ x) @ design + self.ridge * x, dtype=float
+        )
+        return cg(
+            hessian,
+            target,
+            rtol=tolerance,
+            maxiter=300,
+            M=sparse.diags_array(1 / (self.information + self.ridge)),
+        )[0]
+
+    def taste_gradient(self, weights: np.ndarray) -> np.ndarray:
+        """The gradient of Σ weight × m over visits, in the coefficients."""
+        alternatives = self.alternatives
+        by_slot = -self.at.v * np.repeat(weights * self.at.taste_scale, np.diff(alternatives.starts))
+        by_slot[alternatives.taken] = -alternatives.by_visit(by_slot)
+        return by_slot @ alternatives.design
+
+
+def fit_gumbel(alternatives: Alternatives, penalty: float | None) -> ChoiceFit:
+    """Without a `penalty`, the item constants get the one that their own spread calls for (empirical Bayes).
+
+    Noise in the constants would otherwise blur m, and flatten the slope of ratings on it.
+    """
+    start = np.zeros(alternatives.design.shape[1])
+    if "no choice" in alternatives.names:
+        left = np.mean(alternatives.taken == alternatives.starts[1:] - 1)
+        start[alternatives.items] = np.log(
+            left / (1 - left) * (alternatives.starts[-1] / len(alternatives.taken) - 1)
+        )
+    return _newton(
+        ChoiceFit.evaluated("gumbel", alternatives, start, 1.0 if penalty is None else penalty),
+        penalty is None,
+    )
+
+
+def fit_normal(gumbel: ChoiceFit) -> ChoiceFit:
+    return _newton(
+        ChoiceFit.evaluated("normal", gumbel.alternatives, 0.7 * gumbel.coefficients, gumbel.penalty), False
+    )
+
+
+def _newton(fit: ChoiceFit, tune_penalty: bool) -> ChoiceFit:
+    for iteration in range(60):
+        settled = not tune_penalty
+        if tune_penalty and iteration >= 2:
+            penalty = float(np.clip(1 / max(fit.constant_variance, 1e-9), *_PENALTY_RANGE))
+            settled = abs(np.log(penalty / fit.penalty)) < 0.1 or iteration > 20
+            if not settled:
+                fit = ChoiceFit(fit.family, fit.alternatives, fit.coefficients, penalty, fit.at)
+        gradient = fit.at.gradient @ fit.alternatives.design - fit.ridge * fit.coefficients
+        step = fit.solve(gradient, 1e-2)
+        gain = gradient @ step
+        for _ in range(25):
+            trial = ChoiceFit.evaluated(fit.family, fit.alternatives, fit.coefficients + step, fit.penalty)
+            # Close to the top, the quadrature's own error can outweigh what a step gains.
+            if gain < 1 or trial.objective > fit.objective:
+                break
+            step /= 2
+        fit = trial
+        if settled and gain < 1e-2:
+            break
+    return fit

@@ -1,0 +1,220 @@
+"""Regress ratings on item constants and the expected taste m, carrying the error of the choice step."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from selbias.linalg import whitening
+from selbias.logs.slates import Slates
+from selbias.ratings.choice_model import ChoiceFit
+from selbias.ratings.means import Means, item_means
+from selbias.summaries import group_products
+
+_ITEMS_WITH_COVARIANCE = 300
+
+
+@dataclass(frozen=True)
+class Ratings:
+    """The rated choices."""
+
+    slates: Slates
+    estimated: np.ndarray
+    """The items that have a rating."""
+    item: np.ndarray
+    """Each rating's position among those."""
+    counts: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, slates: Slates) -> "Ratings":
+        estimated, item, counts = np.unique(
+            slates.item[slates.chosen[slates.rated]], return_inverse=True, return_counts=True
+        )
+        return cls(slates, estimated, item, counts, slates.rating[slates.rated])
+
+    @cached_property
+    def score_surprise(self) -> np.ndarray:
+        """Each slot's score less its item's mean score, in standard deviations of the score."""
+        slates = self.slates
+        centred = slates.score - slates.score.mean()
+        surprise = centred - (np.bincount(slates.item, centred) / np.bincount(slates.item))[slates.item]
+        return surprise / centred.std() if surprise.std() > 1e-8 * centred.std() else np.zeros(len(centred))
+
+    def means(self, column: np.ndarray) -> np.ndarray:
+        return np.bincount(self.item, column) / self.counts
+
+    def regress(self, target: np.ndarray, *columns: np.ndarray) -> "Regression":
+        means = np.column_stack([self.means(column) for column in (*columns, target)])
+        within = np.column_stack([*columns, target]) - means[self.item]
+        # What is left of a column that never varies within an item is rounding error.
+        within *= (within**2).sum(axis=0) > 1e-18 * self.counts @ means**2
+        scaling = whitening(within[:, :-1].T @ within[:, :-1])
+        influence = within[:, :-1] @ scaling @ scaling.T
+        slopes = within[:, -1] @ influence
+        return Regression(
+            slopes,
+            means[:, -1] - means[:, :-1] @ slopes,
+            within[:, -1] - within[:, :-1] @ slopes,
+            means[:, :-1],
+            influence,
+        )
+
+
+@dataclass(frozen=True)
+class Regression:
+    slopes: np.ndarray
+    constants: np.ndarray
+    residuals: np.ndarray
+    column_means: np.ndarray
+    influence: np.ndarray
+    """slopes = influence′ target."""
+
+    def z(self, column: int) -> float:
+        error = np.linalg.norm(self.influence[:, column] * self.residuals)
+        return float(self.slopes[column] / error) if error > 0 else 0.0
+
+
+@dataclass(frozen=True)
+class Errors:
+    quality: Means
+    level_variance: float
+    difference_variances: np.ndarray
+    difference_covariance: np.ndarray
+    bias_variances: np.ndarray
+
+
+class ControlFunction:
+    """Quality is the item's constant: its mean rating less slope × mean m, and less any effect of the score.
+
+    With `restricted`, scores are in rating units, so the slope is 1/γ and is not taken from the ratings.
+    """
+
+    def __init__(self, ratings: Ratings, choice: ChoiceFit, personalised: bool, restricted: bool) -> None:
+        self.ratings, self.choice, self.restricted = ratings, choice, restricted
+        slates, alternatives = ratings.slates, choice.alternatives
+        self.taste = choice.at.taste[slates.rated]
+        self.surprise = ratings.score_surprise[slates.chosen[slates.rated]] * personalised
+        self.score_column = alternatives.items + alternatives.names.index("score")
+        if restricted:
+            self.slope = (
+                alternatives.units[self.score_column - alternatives.items]
+                / choice.coefficients[self.score_column]
+            )
+            self.regression = ratings.regress(
+                ratings.values - self.slope * self.taste, 0 * self.taste, self.surprise
+            )
+        else:
+            self.regression = ratings.regress(ratings.values, self.taste, self.surprise)
+            self.slope = self.regression.slopes[0]
+        self.quality = self.regression.constants
+
+    def errors(self) -> Errors:
+        """Sandwich errors from each user's, or visit's, influence on every item's estimate.
+
+        An item's influence is its *own* part plus its loadings on the two slopes, which all items share.
+        The choice step enters the own part through the item's constant alone: the fit makes expected
+        picks match actual ones, so that constant absorbs what rivals' errors do to the item's mean m.
+        """
+        ratings, choice, regression = self.ratings, self.choice, self.regression
+        slates, alternatives, estimated, count = (
+            ratings.slates,
+            choice.alternatives,
+            ratings.estimated,
+            len(ratings.estimated),
+        )
+        visits, sizes = len(slates.chosen), ratings.counts[ratings.item]
+        cluster = np.arange(visits) if slates.user is None else slates.user
+        clusters = cluster.max() + 1
+
+        def by_visit(by_rating: np.ndarray) -> np.ndarray:
+            return np.bincount(slates.rated, by_rating, visits)
+
+        # How far each item's quality moves with the score of its own constant.
+        own_gradient = ratings.means(
+            (choice.at.taste_scale * alternatives.by_visit(choice.at.v))[slates.rated]
+        )
+        pull = np.zeros(len(slates.items))
+        if not self.restricted:
+            pull[estimated] = -self.slope * own_gradient / (choice.information + choice.ridge)[estimated]
+        leaves = alternatives.starts[-1] > slates.starts[-1]
+        own_slots = (
+            np.delete(choice.at.gradient, alternatives.starts[1:] - 1)
+            if leaves
+            else choice.at.gradient.copy()
+        )
+        own_slots *= pull[slates.item]
+        own_slots += (regression.slopes[1] / np.bincount(slates.item))[slates.item] * ratings.score_surprise
+        own_slots[slates.chosen[slates.rated]] += regression.residuals / sizes
+        by_slot = sparse.csr_array((own_slots, slates.item, slates.starts), shape=(visits, len(slates.items)))
+        membership = sparse.csr_array((np.ones(visits), (cluster, np.arange(visits))))
+        own = (membership @ by_slot)[:, estimated]
+
+        # The shared part: each slope's own residuals, and what the choice coefficients' error does to it.
+        targets = [-self.slope * choice.taste_gradient(by_visit(column)) for column in regression.influence.T]
+        if self.restricted:
+            targets[0][self.score_column] = -self.slope / choice.coefficients[self.score_column]
+            targets.append(-self.slope * choice.taste_gradient(by_visit(np.full(len(sizes), 1 / len(sizes)))))
+        responses = np.column_stack([choice.solve(target) for target in targets])
+        shared = np.column_stack(
+            [
+                alternatives.by_visit(choice.at.gradient * (alternatives.design @ response))
+                for response in responses.T
+            ]
+        )
+        shared[slates.rated, :2] += regression.influence * regression.residuals[:, None]
+        shared = membership @ shared
+        loadings = np.column_stack(
+            [-ratings.means(self.taste), -regression.column_means[:, 1], np.ones(count)]
+        )[:, : len(targets)]
+
+        # Shrinking the constants trades noise for a bias, which counts as one more independent error each.
+        shrinkage = (
+            choice.ridge[0]
+            * np.sqrt(min(choice.constant_variance, 1 / choice.ridge[0]))
+            * (not self.restricted)
+        )
+        own = sparse.vstack([own, sparse.diags_array(shrinkage * pull[estimated])], format="csr")
+        shared = np.vstack([shared, shrinkage * responses[estimated]])
+
+        # Residuals understate the noise of thinly rated items; `item_means` knows by how much.
+        noise = item_means(
+            group_products(ratings.item, count, regression.residuals + self.quality[ratings.item]), 1
+        )
+        thin = (noise.variances - ratings.means(regression.residuals**2) / ratings.counts).clip(0)
+        scale = clusters / max(clusters - 1, 1)
+        own_squares = scale * np.bincount(own.indices, own.data**2, count) + thin
+
+        def variances(shared: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+            return own_squares + scale * (
+                (2 * (own.T @ shared) + loadings @ (shared.T @ shared)) * loadings
+            ).sum(axis=1)
+
+        level = own @ np.full(count, 1 / count) + shared @ loadings.mean(axis=0)
+        with_level, less_level = (
+            np.column_stack([shared, level]),
+            np.column_stack([loadings, -np.ones(count)]),
+        )
+        covariance = np.empty((0, 0))
+        if count <= _ITEMS_WITH_COVARIANCE:
+            mixed = (own.T @ with_level) @ less_level.T
+            covariance = scale * (
+                (own.T @ own).toarray()
+                + mixed
+                + mixed.T
+                + less_level @ (with_level.T @ with_level) @ less_level.T
+            )
+            covariance += np.diag(thin)
+        total = variances(shared, loadings).clip(0)
+        # The bias is the correction itself, which the rating noise reaches only through the slopes.
+        correction = item_means(group_products(ratings.item, count, ratings.values - regression.residuals), 1)
+        beyond_noise = (total - noise.variances).clip(0)
+        dof = np.minimum(noise.widened(beyond_noise).dof, clusters - 1)
+        return Errors(
+            Means(noise.counts, self.quality, total, dof),
+            float(scale * level @ level + thin.sum() / count**2),
+            variances(with_level, less_level).clip(0),
+            covariance,
+            beyond_noise + correction.variances,
+        )

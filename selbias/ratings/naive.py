@@ -1,0 +1,56 @@
+"""The baseline that the other estimators correct."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from selbias.estimator import Estimator
+from selbias.logs.ratings import sum_by_item
+from selbias.logs.rows import Rows
+from selbias.logs.source import Reader, Source
+from selbias.ratings.means import item_means
+from selbias.results import RatingResult
+from selbias.summaries import group_products
+
+
+@dataclass(frozen=True, kw_only=True)
+class NaiveMean(Estimator[RatingResult]):
+    """Each item's average rating, with nothing corrected.
+
+    Parameters
+    ----------
+    item, rating
+        Column names.
+    """
+
+    item: str = "item"
+    rating: str = "rating"
+
+    def _fit(self, source: Source) -> RatingResult:
+        fields = {
+            "item": source.field(self.item, "item", "label"),
+            "rating": source.field(self.rating, "rating", "number"),
+        }
+        log = sum_by_item(Reader(source, fields), _sums)
+        means = item_means(log.sums, 1)
+        return RatingResult(
+            estimator="NaiveMean",
+            estimand="Each item's average rating among the users who chose to rate it, selection included.",
+            caveat="Nothing is corrected, so the bias shown is zero by construction, not by measurement.",
+            items=log.items,
+            estimates=means.values,
+            errors=np.sqrt(means.variances),
+            dof=means.dof,
+            baseline=means.values,
+            bias_errors=np.zeros(len(log.items)),
+            counts=means.counts,
+            findings=(),
+            nobs=log.nobs,
+            left_out=log.dropped,
+        )
+
+
+def _sums(rows: Rows) -> tuple[np.ndarray, dict[str, Any]]:
+    item = rows.labels["item"]
+    return group_products(item.codes, len(item.values), rows.numbers["rating"]), {}

@@ -1,0 +1,162 @@
+"""Quality from feedback given against the user's own expectation (Schmit and Riquelme)."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from selbias.checks import Check, judge, two_sided
+from selbias.estimator import Estimator
+from selbias.logs.ratings import sum_by_item
+from selbias.logs.rows import Rows
+from selbias.logs.source import Reader, Source
+from selbias.ratings.means import centred, item_means
+from selbias.results import RatingResult
+from selbias.summaries import add, group_products, in_sample
+
+_TIMED_ROWS = 100_000
+_SLOPE_THAT_MATTERS = 0.1
+_CHECK = "feedback is relative"
+_FINE = "Within an item, feedback + score shows no sign of moving with the score."
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelativeFeedbackEstimator(Estimator[RatingResult]):
+    """Each item's mean of ``feedback + score``.
+
+    A user who sees score s and has taste θ expects s + θ. Asked how the item compared with that, they
+    report W = V − (s + θ), where V = Q + θ + ε. So W + s = Q + ε, whatever the tastes are.
+
+    Parameters
+    ----------
+    item, feedback, score
+        Column names. Feedback and score must be in the same units.
+    rating
+        Used, if it is there, for the naive baseline.
+    time
+        Used, if it is there, to test that users answer against their expectation. Without it that
+        check can only warn.
+    """
+
+    item: str = "item"
+    feedback: str = "feedback"
+    score: str = "score"
+    rating: str | None = "rating"
+    time: str | None = "time"
+
+    def _fit(self, source: Source) -> RatingResult:
+        fields = {
+            "item": source.field(self.item, "item", "label"),
+            "feedback": source.field(self.feedback, "feedback", "number"),
+            "score": source.field(self.score, "score", "number"),
+            **source.optional(self.rating, "rating", "number"),
+            **source.optional(self.time, "time", "time"),
+        }
+        reader = Reader(source, fields)
+        log = sum_by_item(reader, _sums)
+        products = log.sums[:, :3, :3]
+        quality = item_means(products, 1, 1)
+
+        naive = bias_variances = np.full(len(log.items), np.nan)
+        if "rating" in fields:
+            naive = item_means(log.sums, 0, 0, 1).values
+            bias_variances = item_means(log.sums, -1, -1, 1).variances
+        check = _timed_check(reader, log.nobs) if "time" in fields else None
+        return RatingResult(
+            estimator="RelativeFeedbackEstimator",
+            estimand="Each item's quality: its rating with the rater's personal taste taken out.",
+            caveat=""
+            if "rating" in fields
+            else "The log has no ratings, so there is no naive mean to compare with.",
+            items=log.items,
+            estimates=quality.values,
+            errors=np.sqrt(quality.variances),
+            dof=quality.dof,
+            baseline=naive,
+            bias_errors=np.sqrt(bias_variances),
+            counts=quality.counts,
+            findings=(check or _untimed_check(products),),
+            nobs=log.nobs,
+            left_out=log.dropped,
+        )
+
+
+def _sums(rows: Rows) -> tuple[np.ndarray, dict[str, Any]]:
+    item = rows.labels["item"]
+    columns = [rows.numbers[role] for role in ("feedback", "score", "rating") if role in rows.numbers]
+    return group_products(item.codes, len(item.values), *columns), {}
+
+
+def _untimed_check(products: np.ndarray) -> Check:
+    """The within-item slope. Scores that average past noise tilt it in valid logs too (Nickell bias)."""
+    within = centred(products).sum(axis=0)
+    if within[2, 2] <= 1e-10 * products[:, 2, 2].sum():
+        return Check(
+            _CHECK, "warn", np.nan, np.nan, "No item's score ever changes, so the log cannot test this."
+        )
+    slope = 1 + within[1, 2] / within[2, 2]
+    residual = (within[1, 1] - within[1, 2] ** 2 / within[2, 2]) / max(
+        products[:, 0, 0].sum() - len(products), 1
+    )
+    pvalue = two_sided(slope / np.sqrt(max(residual, 1e-30) / within[2, 2]))
+    problem = (
+        f"Within an item, feedback + score moves with the score (slope {slope:.2f}). Scores that average past "
+        "feedback can do this in a valid log. A time column that orders each item's ratings would settle it."
+    )
+    check = judge(_CHECK, slope, pvalue, abs(slope) > _SLOPE_THAT_MATTERS, _FINE, problem)
+    return check._replace(status="warn") if check.status == "fail" else check
+
+
+def _timed_check(reader: Reader, nobs: int) -> Check | None:
+    """The slope of forward-demeaned W + s on the score, instrumented by the backward-demeaned score."""
+    parts = reader.reduce(partial(_timed_sample, min(1, _TIMED_ROWS / nobs)), add, "Checking feedback")
+    labels, time, score, feedback = (np.concatenate(column) for column in zip(*parts, strict=True))
+    if not len(labels):
+        return None
+    item = pd.factorize(labels)[0]
+    order = np.lexsort((time, item))
+    item, time, score, value = item[order], time[order], score[order], (feedback + score)[order]
+    sizes = np.bincount(item)
+    first = (np.cumsum(sizes) - sizes)[item]
+    before = np.arange(len(item)) - first
+    after = sizes[item] - before - 1
+
+    def sum_before(values: np.ndarray) -> np.ndarray:
+        running = np.cumsum(values) - values
+        return running - running[first]
+
+    def demeaned(values: np.ndarray) -> np.ndarray:
+        return values - (np.bincount(item, values) / sizes)[item]
+
+    # A score that shares its time with another rating of the item may already hold that rating's noise.
+    same_time = (item[1:] == item[:-1]) & (time[1:] == time[:-1])
+    usable = (before > 0) & (after > 0) & ~np.append(same_time, False) & ~np.append(False, same_time)
+    score, value = demeaned(score), demeaned(value)
+    instrument = usable * (score - sum_before(score) / np.maximum(before, 1)) * after / (after + 1)
+    # Forward demeaning, moved onto the instrument: each weight depends on earlier rows only.
+    weights = instrument - sum_before(instrument / np.maximum(after, 1))
+    noise = (np.bincount(item, value**2) / np.maximum(sizes - 1, 1))[item]
+    variance = max(weights**2 @ noise, weights**2 @ value**2)
+    if usable.mean() < 0.25 or variance == 0 or abs(weights @ score) < 1e-12:
+        return None
+    slope = weights @ value / (weights @ score)
+    problem = (
+        f"Within an item, feedback + score moves with the score (slope {slope:.2f}), so users are not answering "
+        "against what they expected, or the two columns are in different units. Estimate from the ratings "
+        "instead: ChoiceDebiaser with slates, BernoulliDebiaser with ranks, or CrossedEffectsEstimator."
+    )
+    pvalue = two_sided(weights @ value / np.sqrt(variance))
+    return judge(_CHECK, slope, pvalue, abs(slope) > _SLOPE_THAT_MATTERS, _FINE, problem)
+
+
+def _timed_sample(share: float, rows: Rows) -> tuple[tuple[np.ndarray, ...], ...]:
+    picked = in_sample(rows.numbers["time"], share)
+    item = rows.labels["item"]
+    return (
+        (
+            item.values[item.codes[picked]],
+            *(rows.numbers[role][picked] for role in ("time", "score", "feedback")),
+        ),
+    )

@@ -1,0 +1,76 @@
+"""``result.json``. docs/files.md describes the format; a change to it needs a new version and a migration."""
+
+import os
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from selbias import storage
+from selbias.bandits.result import BanditResult
+from selbias.checks import Check
+from selbias.results import BernoulliResult, ChoiceResult, CrossedEffectsResult, RatingResult, Result
+
+FORMAT, FORMAT_VERSION = "selbias result", 1
+_KINDS: dict[str, type[Result]] = {
+    "rating": RatingResult,
+    "bernoulli": BernoulliResult,
+    "crossed": CrossedEffectsResult,
+    "choice": ChoiceResult,
+    "bandit": BanditResult,
+}
+_HEADLINE = ("estimator", "estimand", "caveat", "nobs")
+_COLUMNS = {
+    "estimate": "estimates",
+    "std_error": "errors",
+    "naive": "baseline",
+    "n": "counts",
+    "bias_std_error": "bias_errors",
+    "dof": "dof",
+}
+_WHOLE_NUMBERS = ("counts", "weak")
+
+
+def save_result(result: Result, path: str | os.PathLike, analysis: dict[str, Any] | None = None) -> None:
+    table = result.to_frame().assign(bias_std_error=result.bias_errors, dof=result.dof).reset_index()
+    stored = {*_HEADLINE, *_COLUMNS.values(), "findings", "left_out", "items"}
+    details = {
+        field.name: getattr(result, field.name) for field in fields(result) if field.name not in stored
+    }
+    if isinstance(result, BanditResult):
+        # Arms may be numbers, which JSON keys may not.
+        details["settings"] = result.settings | {"known": list(result.settings["known"].items())}
+    content = {
+        "kind": next(kind for kind, cls in _KINDS.items() if type(result) is cls),
+        **{name: getattr(result, name) for name in _HEADLINE},
+        "dropped": result.dropped,
+        "checks": [check._asdict() for check in result.findings],
+        **({"analysis": analysis} if analysis else {}),
+        "estimates": {name: column.to_numpy() for name, column in table.items()},
+        "details": details,
+    }
+    storage.write_document(path, FORMAT, FORMAT_VERSION, content)
+
+
+def load_result(path: str | os.PathLike) -> Any:
+    """Open a ``result.json`` as the result that was saved."""
+    saved = storage.read_document(path, FORMAT, FORMAT_VERSION)
+    cls, table = _KINDS[saved["kind"]], saved["estimates"]
+    values = (
+        {name: saved[name] for name in _HEADLINE}
+        | saved["details"]
+        | {name: table[column] for column, name in _COLUMNS.items()}
+    )
+    for field in fields(cls):
+        if field.name in values and field.type in (np.ndarray, float):
+            numbers = np.array(values[field.name], dtype=np.int64 if field.name in _WHOLE_NUMBERS else float)
+            values[field.name] = numbers if field.type is np.ndarray else float(numbers)
+    if cls is BanditResult:
+        values["settings"]["known"] = dict(values["settings"]["known"])
+    else:
+        values["items"] = np.fromiter(table["item"], dtype=object)
+    checks = (
+        check | {name: float(np.array(check[name], dtype=float)) for name in ("statistic", "pvalue")}
+        for check in saved["checks"]
+    )
+    return cls(**values, left_out=saved["dropped"], findings=tuple(Check(**check) for check in checks))

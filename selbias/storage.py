@@ -1,0 +1,77 @@
+"""Write files so that an interrupted run leaves the earlier ones whole."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+@contextmanager
+def replacing(*paths: Path) -> Iterator[list[Path]]:
+    """Drafts to write, which take the place of `paths` only once all of them are complete."""
+    drafts = [path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}") for path in paths]
+    for path in paths:
+        if path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder, so it cannot be written as a file.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield drafts
+        for draft, path in zip(drafts, paths, strict=True):
+            os.replace(draft, path)
+    finally:
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """A label that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = [name for name in table if table[name].dtype.kind not in "biufM"]
+    table.assign(**{name: table[name].astype(object).map(_as_text) for name in text}).to_csv(
+        path, index=False
+    )
+
+
+def _as_text(cell: object) -> object:
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def write_document(path: str | os.PathLike, kind: str, version: int, content: dict[str, Any]) -> None:
+    document = {"format": kind, "format_version": version, **content}
+    with replacing(Path(path)) as [draft]:
+        draft.write_text(json.dumps(_plain(document), allow_nan=False), encoding="utf-8")
+
+
+def read_document(path: str | os.PathLike, kind: str, version: int) -> dict[str, Any]:
+    try:
+        document = json.loads(Path(path).read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not a whole {kind} file: {error}") from None
+    if not isinstance(document, dict) or document.pop("format", None) != kind:
+        raise ValueError(f"{path} is not a {kind} file.")
+    if (found := document.pop("format_version", None)) != version:
+        raise ValueError(
+            f"{path} has format version {found}, and this selbias reads {version}. Upgrade selbias."
+        )
+    return document
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON: NaN is null, and infinities are the strings that ``float`` reads back."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and np.isfinite(value).all():
+        return value.tolist()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.astype(str).tolist() if value.dtype.kind in "mM" else value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return None if np.isnan(value) else str(value)
+    return value if value is None or isinstance(value, str | int | float) else str(value)

@@ -1,0 +1,112 @@
+"""Summaries that add up over blocks of rows, in any order and on any machine."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Tally:
+    """``sums[i]`` belongs to ``keys[i]``. Adding two tallies adds the sums of equal keys."""
+
+    keys: np.ndarray
+    sums: np.ndarray
+
+    def __add__(self, other: "Tally") -> "Tally":
+        if not len(self.keys) or not len(other.keys):
+            return self if len(self.keys) else other
+        # Numbers beside text would otherwise be promoted to text.
+        shared = None if self.keys.dtype == other.keys.dtype else object
+        codes, keys = pd.factorize(np.concatenate([self.keys, other.keys], dtype=shared))
+        sums = np.zeros((len(keys), *self.sums.shape[1:]))
+        sums[: len(self.keys)] = self.sums
+        sums[codes[len(self.keys) :]] += other.sums
+        return Tally(keys, sums)
+
+
+def add(first: Any, second: Any) -> Any:
+    """Merge two summaries: anything with ``+``, or lists and dictionaries of such."""
+    if isinstance(first, list):
+        return [add(*pair) for pair in zip(first, second, strict=True)]
+    if type(first) is dict:
+        return {
+            **first,
+            **second,
+            **{key: add(first[key], second[key]) for key in first.keys() & second.keys()},
+        }
+    return first + second
+
+
+def group_products(codes: np.ndarray, groups: int, *columns: np.ndarray) -> np.ndarray:
+    """For each group, the sum of u u′ over its rows, where u = (1, *columns)."""
+    products = np.zeros((groups, len(columns) + 1, len(columns) + 1))
+    chunk = np.ones((len(columns) + 1, 2**15))
+    for start in range(0, len(codes), chunk.shape[1]):
+        rows = slice(start, start + chunk.shape[1])
+        chunk_codes = codes[rows].astype(np.intp)
+        for position, column in enumerate(columns, 1):
+            chunk[position, : len(chunk_codes)] = column[rows]
+        _add_products(chunk_codes, tuple(chunk), products)
+    return products + np.tril(products, -1).swapaxes(1, 2)
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_products(codes: np.ndarray, columns: tuple[np.ndarray, ...], products: np.ndarray) -> None:
+    # A tuple's length is known when this is compiled, so the inner loops unroll.
+    for row in range(len(codes)):
+        group = np.uintp(codes[row])
+        for i in range(len(columns)):
+            for j in range(i + 1):
+                products[group, i, j] += columns[i][row] * columns[j][row]
+
+
+def scramble(values: np.ndarray) -> np.ndarray:
+    """A fixed pseudo-random 32-bit number for each value: samples by it ignore row order."""
+    bits = (values + 0.0).view(np.uint64)
+    for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        bits ^= bits >> np.uint64(31)
+        bits *= np.uint64(multiplier)
+    return bits >> np.uint64(32)
+
+
+def in_sample(values: np.ndarray, share: np.ndarray | float) -> np.ndarray:
+    """Positions of about `share` of the values. Equal values are all in or all out."""
+    shares, picked = np.broadcast_to(share, len(values)), [np.empty(0, dtype=np.intp)]
+    for start in range(0, len(values), 2**15):
+        rows = slice(start, start + 2**15)
+        picked.append(start + np.flatnonzero(scramble(values[rows]).view(np.int64) < shares[rows] * 2**32))
+    return np.concatenate(picked)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Exact counts for a bounded, order-free sample of a column's distinct values."""
+
+    counts: Tally
+
+    @classmethod
+    def of(cls, column: np.ndarray) -> "Distribution":
+        return cls._thinned(Tally(*np.unique(column + 0.0, return_counts=True)))
+
+    @classmethod
+    def _thinned(cls, counts: Tally, size: int = 4096) -> "Distribution":
+        if len(counts.keys) <= size:
+            return cls(counts)
+        draws = scramble(counts.keys)
+        kept = draws < np.partition(draws, size)[size]
+        return cls(Tally(counts.keys[kept], counts.sums[kept]))
+
+    def __add__(self, other: "Distribution") -> "Distribution":
+        return self._thinned(self.counts + other.counts)
+
+    def knots(self, count: int) -> np.ndarray:
+        """Up to `count` distinct quantiles, strictly inside the range of the values."""
+        order = np.argsort(self.counts.keys)
+        values, below = self.counts.keys[order], np.cumsum(self.counts.sums[order])
+        if len(values) < 3:
+            return values[:0]
+        positions = np.searchsorted(below, below[-1] * np.arange(1, count + 1) / (count + 1))
+        return values[np.unique(positions.clip(1, len(values) - 2))]
