@@ -34,6 +34,31 @@ def forward_solve(root: np.ndarray, size: int, columns: np.ndarray) -> None:
 
 
 @numba.njit(cache=True, nogil=True)
+def backward_solve(root: np.ndarray, size: int, columns: np.ndarray) -> None:
+    """As `forward_solve`, with the transpose of `root`."""
+    for i in range(size - 1, -1, -1):
+        for k in range(i + 1, size):
+            for j in range(columns.shape[1]):
+                columns[i, j] -= root[k, i] * columns[k, j]
+        scale = 1 / root[i, i] if root[i, i] > 0 else 0.0
+        for j in range(columns.shape[1]):
+            columns[i, j] *= scale
+
+
+@numba.njit(cache=True, nogil=True)
+def regress(gram: np.ndarray, size: int, targets: np.ndarray) -> np.ndarray:
+    """The coefficients of the columns `targets` on the first `size` columns."""
+    root, coefficients = np.empty((size, size)), np.empty((size, len(targets)))
+    for i in range(size):
+        for j, target in enumerate(targets):
+            coefficients[i, j] = gram[i, target]
+    cholesky(gram, size, root)
+    forward_solve(root, size, coefficients)
+    backward_solve(root, size, coefficients)
+    return coefficients
+
+
+@numba.njit(cache=True, nogil=True)
 def _whiten(grams: np.ndarray) -> np.ndarray:
     size = grams.shape[1]
     maps, root = np.empty_like(grams), np.empty((size, size))

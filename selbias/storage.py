@@ -3,8 +3,9 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,26 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
             draft.unlink(missing_ok=True)
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame, path: Path, separator: str = ",") -> None:
     """A label that a spreadsheet would run as a formula gets a leading apostrophe."""
     text = [name for name in table if table[name].dtype.kind not in "biufM"]
     table.assign(**{name: table[name].astype(object).map(_as_text) for name in text}).to_csv(
-        path, index=False
+        path, sep=separator, index=False
     )
+
+
+def table_writer(path: Path) -> Callable[[pd.DataFrame, Path], object]:
+    """The function that writes the format which `path` is named for."""
+    writers: dict[str, Callable[[pd.DataFrame, Path], object]] = {
+        ".csv": write_csv,
+        ".tsv": partial(write_csv, separator="\t"),
+        ".jsonl": partial(pd.DataFrame.to_json, orient="records", lines=True, double_precision=15),
+        ".parquet": partial(pd.DataFrame.to_parquet, index=False),
+    }
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in writers or path.name.lower().endswith(".parquet.gz"):
+        raise ValueError(f"{path.name} must end in one of {', '.join(writers)}.")
+    return writers[suffix]
 
 
 def _as_text(cell: object) -> object:

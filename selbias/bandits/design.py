@@ -19,6 +19,8 @@ from selbias.errors import LogError, listing
 from selbias.logs.bandit import Variable
 from selbias.summaries import Distribution
 
+_ROWS_PER_INSTRUMENT = 10
+
 
 @dataclass(frozen=True)
 class Model:
@@ -129,6 +131,11 @@ class Design:
     @property
     def width(self) -> int:
         return len(self.factors)
+
+    @property
+    def condense_below(self) -> int:
+        """An arm with fewer random rows than this has too few to fit a first stage of its own."""
+        return _ROWS_PER_INSTRUMENT * self.given if self.given > len(self.regressors) else 0
 
     @property
     def centres(self) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from selbias.bandits.design import Design, Model
 from selbias.errors import AssumptionError
-from selbias.linalg import independent, whitening
+from selbias.linalg import regress, whitening
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,14 @@ class Equations:
         return cls(groups, regressors, instruments, design.uncentring(), len(grams), advice)
 
     @classmethod
-    def joint(cls, model: Model, design: Design, grams: np.ndarray, advice: str) -> "Equations":
-        """Chosen rows share one block of instruments. Randomized rows have a block for each arm."""
+    def joint(
+        cls, model: Model, design: Design, grams: np.ndarray, sizes: np.ndarray, advice: str
+    ) -> "Equations":
+        """Chosen rows share one block of instruments. Randomized rows have a block for each arm.
+
+        On an arm's few random rows, many instruments would overfit and drag 2SLS towards OLS. There
+        they are condensed into the covariates' fitted values, from a first stage on all the rows.
+        """
         arms, free, terms = len(model.arms), model.free, len(design.regressors)
         regressors = np.zeros((len(grams), design.width, len(free) * terms))
         uncentring, one_arm = np.zeros((regressors.shape[-1],) * 2), design.uncentring()
@@ -46,13 +52,21 @@ class Equations:
             own = slice(slot * terms, (slot + 1) * terms)
             regressors[arm::arms, design.regressors, np.arange(own.start, own.stop)] = 1
             uncentring[own, own] = one_arm
-        blocks = [(slice(0, arms), design.basis)]
-        blocks += [(slice(arms + arm, arms + arm + 1), design.given) for arm in free if len(grams) > arms]
-        maps = [whitening(grams[rows, :size, :size].sum(axis=0)) for rows, size in blocks]
-        maps = [block[:, independent(block)] for block in maps]
-        instruments, start = np.zeros((len(grams), design.width, sum(block.shape[1] for block in maps))), 0
-        for (rows, size), block in zip(blocks, maps, strict=True):
-            instruments[rows, :size, start : start + block.shape[1]] = block
+        blocks = [(slice(0, arms), whitening(grams[:arms, : design.basis, : design.basis].sum(axis=0)))]
+        for group in arms + free if len(grams) > arms else []:
+            own_gram = grams[group, : design.given, : design.given]
+            if sizes[group] < design.condense_below:
+                fitted = regress(grams.sum(axis=0), design.given, design.regressors)
+                blocks.append((slice(group, group + 1), fitted @ whitening(fitted.T @ own_gram @ fitted)))
+            else:
+                blocks.append((slice(group, group + 1), whitening(own_gram)))
+        blocks = [(rows, block[:, block.any(axis=0)]) for rows, block in blocks]
+        instruments, start = (
+            np.zeros((len(grams), design.width, sum(block.shape[1] for _, block in blocks))),
+            0,
+        )
+        for rows, block in blocks:
+            instruments[rows, : len(block), start : start + block.shape[1]] = block
             start += block.shape[1]
         return cls(
             np.arange(len(grams))[None], regressors[None], instruments[None], uncentring, len(grams), advice

@@ -17,7 +17,6 @@ from selbias.checks import Check, check_clusters
 from selbias.errors import AssumptionError
 from selbias.linalg import independent, whitening
 
-# With fewer rows or clusters than this behind an arm, its intervals use Student's t.
 _SMALL_SAMPLE = 100
 
 
@@ -74,7 +73,9 @@ def least_squares_result(sums: Sums, equations: Equations, **description: Any) -
     [meat] = sums.spread.measure([_request(equations, [estimate], [False], [(0, 0)])], equations.groups)
     assert meat is not None
     variances = _variances(meat, 0, estimate, estimate)
-    return _result(sums, estimate, variances, estimate, np.zeros_like(variances), [], **description)
+    return _result(
+        sums, equations, estimate, variances, estimate, np.zeros_like(variances), [], **description
+    )
 
 
 def two_stage_result(sums: Sums, equations: Equations, **description: Any) -> BanditResult:
@@ -113,7 +114,7 @@ def two_stage_result(sums: Sums, equations: Equations, **description: Any) -> Ba
         checks.check_endogeneity(fit, meat, 3 if weighted else 1, spread.clusters),
         *redundant,
     ]
-    result = _result(sums, fit.estimate, variances, naive, bias_variances, findings, **description)
+    result = _result(sums, equations, fit.estimate, variances, naive, bias_variances, findings, **description)
     result = replace(
         result, conditional_f=strength.f.ravel(), feedback_bias=_self_fulfilling_bias(sums, result)
     )
@@ -170,8 +171,26 @@ def _self_fulfilling_bias(sums: Sums, result: BanditResult) -> np.ndarray:
     )
 
 
+def _degrees_of_freedom(sums: Sums, equations: Equations, estimate: Estimate) -> np.ndarray:
+    """The sandwich runs low on few rows or clusters. Student's t with half their number makes up for that.
+
+    A small group of rows, such as an arm's exploration, counts by its share of the variance.
+    """
+    spare = sums.sizes[equations.groups] - len(sums.design.regressors)
+    inverse = np.zeros(estimate.params.shape)
+    if (spare < _SMALL_SAMPLE).any():
+        parts = (estimate.influence * (sums.grams[equations.groups] @ estimate.influence)).sum(axis=2)
+        inverse = (parts * ((spare < _SMALL_SAMPLE) / spare.clip(2))[..., None]).sum(axis=1) / parts.sum(
+            axis=1
+        )
+    if (clusters := sums.spread.clusters) is not None and clusters < _SMALL_SAMPLE:
+        inverse = inverse.clip(1 / max(clusters - 1, 1))
+    return np.divide(0.5, inverse, out=np.full(inverse.shape, np.inf), where=inverse > 0).ravel()
+
+
 def _result(
     sums: Sums,
+    equations: Equations,
     estimate: Estimate,
     variances: np.ndarray,
     naive: Estimate,
@@ -183,15 +202,13 @@ def _result(
     counts = sums.by_arm(sums.sizes)[model.free].repeat(terms)
     offsets = np.zeros(len(counts))
     offsets[::terms] = sums.design.offsets[model.free]
-    # The sandwich runs low in small samples. Halving the degrees of freedom makes up for that.
-    units = np.minimum(counts - terms, (sums.spread.clusters or np.inf) - 1)
     return BanditResult(
         **description,
         nobs=int(sums.sizes.sum()),
         findings=(*check_clusters(sums.spread.clusters), *findings),
         estimates=estimate.params.ravel() + offsets,
         errors=np.sqrt(variances.ravel()),
-        dof=np.where(units < _SMALL_SAMPLE, np.maximum(units, 1) / 2, np.inf),
+        dof=_degrees_of_freedom(sums, equations, estimate),
         baseline=naive.params.ravel() + offsets,
         bias_errors=np.sqrt(bias_variances.ravel().clip(0)),
         counts=counts,

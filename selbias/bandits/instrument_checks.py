@@ -7,7 +7,7 @@ import numpy as np
 from selbias.bandits.covariance import Meat
 from selbias.bandits.design import Model
 from selbias.bandits.equations import TwoStage, cross
-from selbias.bandits.strength import Strength, quadratic, score_tail
+from selbias.bandits.strength import WEAK_F, Strength, quadratic, score_tail
 from selbias.checks import Check, chi2_tail, judge, note
 from selbias.errors import listing
 from selbias.linalg import independent, whitening
@@ -49,9 +49,13 @@ def check_first_stage(strength: Strength, names: Sequence[str], instrumented: np
             "their Anderson-Rubin sets, and their standard errors are too small. Stronger instruments or more "
             "randomized rows would narrow them."
         )
+    elif f[weakest] < WEAK_F:
+        message += (
+            " That is low, but enough over this many instruments. Stronger ones would narrow the intervals."
+        )
     return Check(
         "first-stage F",
-        "warn" if strength.weak.any() else "pass",
+        "warn" if strength.weak.any() or f[weakest] < WEAK_F else "pass",
         float(f[weakest]),
         chi2_tail(f[weakest] * dof, dof),
         message,

@@ -81,4 +81,4 @@ def joint_design(model: Model, basis: str, survey: Callable[[], dict[int, Distri
 
 def joint_equations(sums: Sums) -> Equations:
     require_variation(sums, len(sums.design.regressors) + 2)
-    return Equations.joint(sums.model, sums.design, sums.grams, _ADVICE)
+    return Equations.joint(sums.model, sums.design, sums.grams, sums.sizes, _ADVICE)

@@ -2,7 +2,7 @@
 
 A row goes either to its arm's *own* block of instruments, as is valid when the arm was random, or to
 the block that all arms *share*. Each block adds X′Z (Z′Z)⁻¹ Z′(X, y) to the normal equations, and only
-the block that changed is recomputed.
+the blocks that changed are recomputed. `Equations.joint` defines the same blocks for a whole log.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from selbias.bandits.design import Design, Model, fill
-from selbias.linalg import cholesky, forward_solve
+from selbias.linalg import backward_solve, cholesky, forward_solve, regress
 
 
 class Learner(NamedTuple):
@@ -24,6 +24,8 @@ class Learner(NamedTuple):
     """Where each arm's coefficients start, or -1 for a known arm."""
     given: int
     basis: int
+    condense_below: int
+    own_rows: np.ndarray
     grams: np.ndarray
     """Σ u u′ over each arm's shared rows, then over each arm's own rows."""
     shared: np.ndarray
@@ -33,14 +35,14 @@ class Learner(NamedTuple):
     """The Cholesky factor of the normal equations."""
 
     @classmethod
-    def of(cls, model: Model, design: Design) -> "Learner":
+    def of(cls, model: Model, design: Design, condense: bool) -> "Learner":
         arms, terms = len(model.arms), len(design.regressors)
         size = len(model.free) * terms
         slots = np.full(arms, -1)
         slots[model.free] = np.arange(0, size, terms)
         return cls(
             design.atoms, design.factors, design.offsets, np.append(design.regressors, design.width - 1), slots,
-            design.given, design.basis, np.zeros((2 * arms, design.width, design.width)),
+            design.given, design.basis, design.condense_below * condense, np.zeros(arms), np.zeros((2 * arms, design.width, design.width)),
             np.zeros((size + 1, size + 1)), np.zeros((arms, terms + 1, terms + 1)), np.zeros(size), np.zeros((size, size)),
         )  # fmt: skip
 
@@ -82,16 +84,52 @@ def update(
     for i in range(len(u)):
         for j in range(len(u)):
             gram[i, j] += u[i] * u[j]
-    if own:
-        moments = np.empty((learner.given, len(learner.responses)))
-        for i in range(learner.given):
-            for term, response in enumerate(learner.responses):
-                moments[i, term] = gram[i, response]
-        _project(gram, moments, learner.own[arm])
-    else:
+    learner.own_rows[arm] += own
+    if not own:
         _project_shared(learner)
+    elif learner.own_rows[arm] >= learner.condense_below:
+        _project_own(learner, arm, np.eye(learner.given))
+    if refit and keep_own:
+        _project_condensed(learner)
     if refit:
         _solve(learner, keep_own)
+
+
+@numba.njit(cache=True, nogil=True)
+def _project_condensed(learner: Learner) -> None:
+    """Every row moves the first stage behind these blocks."""
+    fitted = np.empty((0, 0))
+    for arm, slot in enumerate(learner.slots):
+        if slot >= 0 and 0 < learner.own_rows[arm] < learner.condense_below:
+            if not len(fitted):
+                total = np.zeros((learner.given, len(learner.factors)))
+                for gram in learner.grams:
+                    for i in range(len(total)):
+                        for j in range(len(gram)):
+                            total[i, j] += gram[i, j]
+                fitted = regress(total, learner.given, learner.responses[:-1])
+            _project_own(learner, arm, fitted)
+
+
+@numba.njit(cache=True, nogil=True)
+def _project_own(learner: Learner, arm: int, mixes: np.ndarray) -> None:
+    """The instruments are the given ones times `mixes`."""
+    gram, count = learner.grams[len(learner.slots) + arm], mixes.shape[1]
+    mixed, instruments, moments = (
+        np.zeros((count, len(gram))),
+        np.zeros((count, count)),
+        np.empty((count, len(learner.responses))),
+    )
+    for i in range(count):
+        for k in range(learner.given):
+            for j in range(len(gram) if mixes[k, i] else 0):
+                mixed[i, j] += mixes[k, i] * gram[k, j]
+        for k in range(learner.given):
+            for j in range(i + 1):
+                instruments[i, j] += mixed[i, k] * mixes[k, j]
+        for term, response in enumerate(learner.responses):
+            moments[i, term] = mixed[i, response]
+    _project(instruments, moments, learner.own[arm])
 
 
 @numba.njit(cache=True, nogil=True)
@@ -140,8 +178,6 @@ def _solve(learner: Learner, keep_own: bool) -> None:
             change[i, 0] -= normal[i, j] * coefficients[j]
     cholesky(normal, size, root)
     forward_solve(root, size, change)
-    for i in range(size - 1, -1, -1):
-        for j in range(i + 1, size):
-            change[i, 0] -= root[j, i] * change[j, 0]
-        change[i, 0] = change[i, 0] / root[i, i] if root[i, i] > 0 else 0.0
+    backward_solve(root, size, change)
+    for i in range(size):
         coefficients[i] += change[i, 0]

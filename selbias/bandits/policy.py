@@ -25,7 +25,7 @@ from selbias.logs.bandit import Batch, Variable
 FORMAT, FORMAT_VERSION = "selbias policy", 1
 _BUFFER = 256
 _MOST_AWAITED = 1_000_000
-_LEARNED = ("grams", "shared", "own", "coefficients")
+_LEARNED = ("own_rows", "grams", "shared", "own", "coefficients")
 
 
 class IVGreedy:
@@ -226,7 +226,9 @@ class IVGreedy:
                 **design | {name: np.array(design[name], dtype=kind) for name, kind in kinds.items()}
             )
             learned = {name: np.array(saved["learned"][name], dtype=float) for name in _LEARNED}
-            policy._learner = online.Learner.of(policy._model, policy._design)._replace(**learned)  # type: ignore[arg-type]
+            policy._learner = online.Learner.of(
+                policy._model, policy._design, policy.freeze_until is None
+            )._replace(**learned)  # type: ignore[arg-type]
             policy._moments = np.array(saved["moments"], dtype=float)
         policy._review_exploration()
         return policy
@@ -236,7 +238,7 @@ class IVGreedy:
         batch = self._recent_batch()
         model = centred_on(self._model, batch)
         self._design = joint_design(model, self.basis, lambda: distributions(model, batch))
-        self._learner = online.Learner.of(model, self._design)
+        self._learner = online.Learner.of(model, self._design, self.freeze_until is None)
         raw = np.array(batch.columns)
         for column, group in enumerate(batch.group.tolist()):
             self._learn(raw, column, group)

@@ -24,7 +24,7 @@ _MOST_TESTED = 12
 def quadratic(moments: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     """m′ V⁻¹ m for stacks of column vectors. A direction with no moment and no variance adds nothing."""
     size = covariances.shape[-1]
-    floor = 1e-13 * covariances.trace(axis1=-2, axis2=-1)[..., None, None] + 1e-250
+    floor = 1e-12 * covariances.trace(axis1=-2, axis2=-1)[..., None, None] + 1e-250
     return (moments * np.linalg.solve(covariances + floor * np.eye(size), moments)).sum(axis=(-2, -1))
 
 
@@ -97,7 +97,9 @@ class StrengthTest:
 
         few_clusters = 1 if clusters is None else (1 - self.dof / clusters).clip(0)
         plain = self.plain_f[self.equation, self.tested]
-        robust = np.where(np.isinf(plain), np.inf, statistics[:, 1:] / self.dof * few_clusters)
+        # A row that an instrument fits exactly has no residual, and can inflate a robust F without limit.
+        robust = np.minimum(np.abs(statistics[:, 1:]) / self.dof * few_clusters, 2 * plain)
+        robust[np.isinf(plain)] = np.inf
         deflation = (
             (robust.clip(max=1e100) / plain.clip(max=1e100)).min(axis=1, keepdims=True).clip(1e-300, 1)
         )
@@ -112,7 +114,9 @@ class StrengthTest:
             self.unexplained.clip(1e-9) * covariances[:, -1:].clip(1e-250)
         )
         biased = endogeneity.clip(max=1) * (self.dof - 2) > _BIAS_IN_ERRORS * np.sqrt(f * self.dof)
+        # F is strength per instrument. With many of them a lower F suffices, provided the bias is small.
+        unsteady = f < (4 * WEAK_F / self.dof).clip(WEAK_F / 2, WEAK_F)
         rank = statistics[:, 0]
         return Strength(
-            rank, score_tail(rank, self.dof[:, 0], clusters), f, self.dof[:, 0], (f < WEAK_F) | biased
+            rank, score_tail(rank, self.dof[:, 0], clusters), f, self.dof[:, 0], unsteady | biased
         )

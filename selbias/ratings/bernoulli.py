@@ -172,7 +172,7 @@ class BernoulliDebiaser(Estimator[BernoulliResult]):
             np.array([p]),
             np.atleast_1d(error_from_interval(lower, p, upper)),
             (observed, expected),
-            [check_ranks(observed, expected, _RANK_ADVICE)],
+            [check_ranks(observed, expected, _RANK_ADVICE), *_check_lock_in(observed)],
             _RANK_ADVICE,
         )
 
@@ -255,6 +255,18 @@ def _estimate_bonus(gap: Gap) -> tuple[float, float, Check]:
             ),
         )
     return bonus, error, note("rating gap", "pass", message, bonus)
+
+
+def _check_lock_in(observed: np.ndarray) -> list[Check]:
+    """Ranks cannot tell users who like nothing, or everything, from a top item that nothing else can reach."""
+    share = observed[1:].sum() / observed.sum()
+    if not 0 < share < 0.03:
+        return []
+    message = (
+        f"Only {share:.2%} of choices are below rank 1, as when the top item has pulled out of the others' reach. "
+        "Log whole slates, or ask for relative feedback."
+    )
+    return [note("choices below the top", "fail", message, share)]
 
 
 def _check_identified(likes: _Likes) -> Check:

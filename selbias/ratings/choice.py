@@ -13,11 +13,9 @@ from selbias.logs.slates import read_slates
 from selbias.logs.source import Source
 from selbias.ratings import choice_checks
 from selbias.ratings.choice_families import FAMILIES
-from selbias.ratings.choice_model import Alternatives, fit_gumbel, fit_normal
+from selbias.ratings.choice_model import FIXED_AT_ZERO, Alternatives, fit_gumbel, fit_normal
 from selbias.ratings.control_function import ControlFunction, Ratings
 from selbias.results import ChoiceResult
-
-_NO_CONSTANTS = 1e10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,11 +39,13 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
         "rating" says that users add their taste to the score as shown and know nothing else of an item.
         The slope on m is then 1/γ, which rescues logs whose slates hardly vary.
     penalty
-        The precision of the prior on the item constants. By default it is estimated.
+        The precision of the prior on the item constants. By default it is estimated, and 0 gives plain
+        maximum likelihood.
     event, item, score, chosen, rating
         Column names. A visit with nothing chosen takes an outside option. Unrated choices count in step 1.
     position, user
-        Used if they are there: position as a choice-only column, and user to cluster the errors.
+        Used if they are there: position as a choice-only column if it moves the choice, and user to
+        cluster the errors.
     """
 
     family: Literal["auto", "gumbel", "normal"] = "auto"
@@ -86,16 +86,19 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
             self.score_units == "rating",
         )
 
-        gumbel = fit_gumbel(alternatives, _NO_CONSTANTS if restricted else self.penalty)
+        gumbel = fit_gumbel(alternatives, FIXED_AT_ZERO if restricted else self.penalty)
         fits = {
             fit.family: ControlFunction(ratings, fit, self.personalised, restricted)
             for fit in (gumbel, fit_normal(gumbel))
         }
         log_likelihoods = {family: fit.choice.log_likelihood for family, fit in fits.items()}
-        family = max(fits, key=log_likelihoods.__getitem__) if self.family == "auto" else self.family
+        family = (
+            max(fits, key=lambda name: fits[name].choice.evidence) if self.family == "auto" else self.family
+        )
         control, [other] = fits.pop(family), fits.values()
         doubt, family_check = choice_checks.family_doubt(control, other)
-        del gumbel, fits, other
+        del gumbel, other
+        fits.clear()
 
         errors = control.errors()
         quality = errors.quality.widened(np.full(len(ratings.estimated), doubt**2))

@@ -17,9 +17,11 @@ _DECISIVE = 6
 
 def check_identified(control: ControlFunction, level_error: float) -> Check:
     name, ratings = "correction is identified", control.ratings
-    variation = ratings.regress(control.taste, control.surprise).residuals.std()
+    variation = (control.taste - ratings.means(control.taste)[ratings.item]).std()
     noise = control.regression.residuals.std()
-    if not control.restricted and (variation < 1e-6 or (variation < 0.05 and level_error > 0.1 * noise)):
+    # Noise in the choice step alone gives m a sum of squares of a few units.
+    too_steady = variation < 0.05 and len(ratings.values) * variation**2 < 30
+    if not control.restricted and (too_steady or not control.regression.influence[:, 0].any()):
         message = (
             "Each item faces much the same rivals in every visit, so the log cannot tell how far taste lifts its ratings. "
             'Vary the slates, or, if scores are in rating units and are all that users know, pass score_units="rating".'
@@ -34,6 +36,8 @@ def check_identified(control: ControlFunction, level_error: float) -> Check:
         )
     if level_error > 0.15 * noise:
         message = f"The level of the qualities is uncertain (± {level_error:.2f}), their differences less so: see differences(). More visits or more varied slates would help."
+        if control.surprise.any():
+            message += " So would personalised=False, if the scores know nothing of each user's own taste."
         return note(name, "warn", message, variation)
     source = "The scores' units fix" if control.restricted else "Items face varied rivals, which reveals"
     return note(name, "pass", f"{source} how far taste lifts ratings.", variation)
@@ -76,7 +80,7 @@ def family_doubt(used: ControlFunction, other: ControlFunction) -> tuple[float, 
     curvature_z = used.ratings.regress(used.ratings.values, used.taste, used.surprise, used.taste**2).z(2)
     pvalue = min(1, 2 * two_sided(max(abs(mixing_z), abs(curvature_z))))
     departs = pvalue < WARN_LEVEL
-    doubt = gap * np.sqrt(1 if departs else special.expit(log_ratios.sum()))
+    doubt = gap * np.sqrt(1 if departs else special.expit(other.choice.evidence - used.choice.evidence))
     spread = np.std(used.quality - other.quality)
     message = f"Gumbel and normal tastes put the level {gap:.2f} apart, and differences between items {spread:.2f} apart. "
     if departs:

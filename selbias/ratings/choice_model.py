@@ -4,11 +4,11 @@ Newton's method with conjugate gradients needs only products with the Hessian, s
 grow with the slots shown, not with the square of the catalogue.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 from scipy.sparse.linalg import LinearOperator, cg
 
 from selbias.logs.labels import Labels
@@ -18,7 +18,9 @@ from selbias.ratings.choice_families import STANDARD_DEVIATION, Evaluation, eval
 # Penalties are precisions on the Gumbel scale. The slight one only keeps collinear columns solvable.
 _SLIGHT = 1e-4
 _PENALTY_RANGE = (0.05, 200.0)
+FIXED_AT_ZERO = 1e10
 _OWN_POSITIONS = 12
+_POSITION_LEVEL = 1e-3
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Alternatives:
     names: list[str]
     units: np.ndarray
     """What each further column was divided by."""
+    positions: int
+    """How many of the last columns are effects of position."""
     starts: np.ndarray
     taken: np.ndarray
 
@@ -42,9 +46,11 @@ class Alternatives:
         shown = np.ones(starts[-1], dtype=bool)
         shown[starts[1:] - 1] = not leaves
 
-        further = {"score": slates.score, **slates.extras}
+        further: dict[str, np.ndarray | Labels] = {"score": slates.score, **slates.extras}
+        positions = 0
         if slates.position is not None:
-            further["position"] = _position_groups(slates.position)
+            further["position"] = groups = _position_groups(slates.position)
+            positions = len(groups.values) - 1
         columns, values = (
             np.zeros((len(shown), 1 + len(further)), np.int32),
             np.zeros((len(shown), 1 + len(further))),
@@ -73,7 +79,7 @@ class Alternatives:
         design = sparse.csr_array(
             (values.ravel(), columns.ravel(), rows), shape=(len(shown), items + len(names))
         )
-        return cls(design, items, names, np.array(units), starts, taken)
+        return cls(design, items, names, np.array(units), positions, starts, taken)
 
     def by_visit(self, by_slot: np.ndarray) -> np.ndarray:
         return np.add.reduceat(by_slot, self.starts[:-1])
@@ -102,19 +108,38 @@ class ChoiceFit:
     coefficients: np.ndarray
     penalty: float
     """The prior precision of an item constant, on the Gumbel scale."""
+    uses_position: bool
     at: Evaluation
 
     @classmethod
     def evaluated(
-        cls, family: str, alternatives: Alternatives, coefficients: np.ndarray, penalty: float
+        cls,
+        family: str,
+        alternatives: Alternatives,
+        coefficients: np.ndarray,
+        penalty: float,
+        uses_position: bool,
     ) -> "ChoiceFit":
-        return cls(
-            family,
-            alternatives,
-            coefficients,
-            penalty,
-            evaluate(family, alternatives.design @ coefficients, alternatives.starts, alternatives.taken),
+        at = evaluate(family, alternatives.design @ coefficients, alternatives.starts, alternatives.taken)
+        return cls(family, alternatives, coefficients, penalty, uses_position, at)
+
+    @property
+    def position_cost(self) -> float:
+        """The gain in log-likelihood that shows an effect of position."""
+        return (
+            special.chdtri(self.alternatives.positions, _POSITION_LEVEL) / 2
+            if self.alternatives.positions
+            else 0.0
         )
+
+    @property
+    def evidence(self) -> float:
+        """What families are compared by."""
+        return self.log_likelihood - self.uses_position * self.position_cost
+
+    @property
+    def gradient(self) -> np.ndarray:
+        return self.at.gradient @ self.alternatives.design - self.ridge * self.coefficients
 
     @cached_property
     def log_likelihood(self) -> float:
@@ -124,6 +149,8 @@ class ChoiceFit:
     def ridge(self) -> np.ndarray:
         ridge = np.full(len(self.coefficients), _SLIGHT)
         ridge[: self.alternatives.items] = max(self.penalty, _SLIGHT)
+        if not self.uses_position:
+            ridge[len(ridge) - self.alternatives.positions :] = FIXED_AT_ZERO
         return ridge * (STANDARD_DEVIATION["gumbel"] / STANDARD_DEVIATION[self.family]) ** 2
 
     @property
@@ -194,16 +221,28 @@ def fit_gumbel(alternatives: Alternatives, penalty: float | None) -> ChoiceFit:
         start[alternatives.items] = np.log(
             left / (1 - left) * (alternatives.starts[-1] / len(alternatives.taken) - 1)
         )
-    return _newton(
-        ChoiceFit.evaluated("gumbel", alternatives, start, 1.0 if penalty is None else penalty),
-        penalty is None,
+    first_penalty = 1.0 if penalty is None else penalty
+    return _fit(
+        ChoiceFit.evaluated("gumbel", alternatives, start, first_penalty, penalty == 0), penalty is None
     )
 
 
 def fit_normal(gumbel: ChoiceFit) -> ChoiceFit:
-    return _newton(
-        ChoiceFit.evaluated("normal", gumbel.alternatives, 0.7 * gumbel.coefficients, gumbel.penalty), False
+    start, alternatives = 0.7 * gumbel.coefficients, gumbel.alternatives
+    start[len(start) - alternatives.positions :] = 0
+    return _fit(
+        ChoiceFit.evaluated("normal", alternatives, start, gumbel.penalty, gumbel.penalty == 0), False
     )
+
+
+def _fit(start: ChoiceFit, tune_penalty: bool) -> ChoiceFit:
+    """Position enters only if a score test finds it: idle effects of position can mimic the other family."""
+    fit = _newton(start, tune_penalty)
+    if fit.uses_position or not fit.alternatives.positions:
+        return fit
+    freed = replace(fit, uses_position=True)
+    gain = freed.gradient @ freed.solve(freed.gradient, 1e-2) / 2
+    return _newton(freed, tune_penalty) if gain > fit.position_cost else fit
 
 
 def _newton(fit: ChoiceFit, tune_penalty: bool) -> ChoiceFit:
@@ -213,12 +252,14 @@ def _newton(fit: ChoiceFit, tune_penalty: bool) -> ChoiceFit:
             penalty = float(np.clip(1 / max(fit.constant_variance, 1e-9), *_PENALTY_RANGE))
             settled = abs(np.log(penalty / fit.penalty)) < 0.1 or iteration > 20
             if not settled:
-                fit = ChoiceFit(fit.family, fit.alternatives, fit.coefficients, penalty, fit.at)
-        gradient = fit.at.gradient @ fit.alternatives.design - fit.ridge * fit.coefficients
+                fit = replace(fit, penalty=penalty)
+        gradient = fit.gradient
         step = fit.solve(gradient, 1e-2)
         gain = gradient @ step
         for _ in range(25):
-            trial = ChoiceFit.evaluated(fit.family, fit.alternatives, fit.coefficients + step, fit.penalty)
+            trial = ChoiceFit.evaluated(
+                fit.family, fit.alternatives, fit.coefficients + step, fit.penalty, fit.uses_position
+            )
             # Close to the top, the quadrature's own error can outweigh what a step gains.
             if gain < 1 or trial.objective > fit.objective:
                 break

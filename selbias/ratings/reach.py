@@ -137,7 +137,7 @@ def read_visits(slates: Slates, bonus: float | None) -> tuple[Visits, Check]:
     first, size = (values[slates.chosen] for values in _tie_groups(slates))
     ahead, tied = first - slates.starts[:-1], size * chose
 
-    def visits(leaving_score: float) -> Visits:
+    def visits(leaving_score: float, distance: float) -> Visits:
         within = slates.by_slot(np.maximum(top, leaving_score)) - slates.score <= distance * (1 + 1e-12)
         reach = np.maximum(slates.by_visit(within), (ahead + tied) * chose)
         if leaving_score > -np.inf:
@@ -154,10 +154,14 @@ def read_visits(slates: Slates, bonus: float | None) -> tuple[Visits, Check]:
         leaving = special.xlogy(outcomes, outcomes / len(chose)).sum()
         return Visits(slates, chose, reach, np.ones_like(chose), ahead * chose, tied, float(leaving))
 
-    candidates = [visits(-np.inf)]
+    candidates = [visits(-np.inf, distance)]
     if not chose.all():
-        lowest, highest = top[~chose].max(), taken[chose].min() + distance
-        candidates += [visits(score) for score in (lowest, highest) if lowest <= highest]
+        # Leaving scores at least as much as any top item that was left, and is within reach of any choice.
+        lowest, worst_taken = top[~chose].max(), taken[chose].min()
+        if bonus is None:
+            distance = max(distance, lowest - worst_taken)
+        if lowest - worst_taken <= distance:
+            candidates += [visits(score, distance) for score in (lowest, max(lowest, worst_taken + distance))]
     return max(candidates, key=lambda candidate: candidate.log_likelihood), check
 
 

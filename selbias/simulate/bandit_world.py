@@ -167,9 +167,14 @@ def _learn(
         model = replace(model, exog=[*model.exog, *model.endog], instruments=[], endog=[])
     raw[-1, :opening] += means[arm[:opening], np.arange(opening)]
     first = Batch(list(raw[:, :opening]), arm[:opening])
-    model, joint = centred_on(model, first), policy.startswith("iv")
+    joint = policy.startswith("iv")
+    # Knowing that the constant is 0, an IV agent keeps it only as an instrument. OLS agents fit it and ignore it.
+    no_constant = scenario.acts_on_slope and not policy.startswith("ols")
+    model = model if no_constant else centred_on(model, first)
     design = joint_design(model, "auto", lambda: distributions(model, first)) if joint else Design.of(model)
-    learner = online.Learner.of(model, design)
+    learner = online.Learner.of(
+        model, replace(design, regressors=design.regressors[no_constant:]), condense=policy == "iv-greedy"
+    )
 
     origin = online.row_of(learner, np.zeros((len(raw), 1)), 0) if scenario.acts_on_slope else np.empty(0)
     preferred, centred = arm.copy(), np.empty((len(arm), len(learner.coefficients)))
@@ -189,7 +194,7 @@ def _learn(
         preferred,
         centred,
     )
-    beliefs = centred.reshape(len(arm), len(model.free), -1) @ design.uncentring().T
+    beliefs = centred.reshape(len(arm), len(model.free), -1) @ design.uncentring().T[no_constant:]
     beliefs[..., 0] += design.offsets[model.free]
     return preferred, beliefs.reshape(len(arm), -1)
 

@@ -37,6 +37,7 @@ def marketplace(
     arrivals: ArrayLike | None = None,
     highlight: int = 0,
     optimism: float = 1.0,
+    score_noise: float = 0.0,
     position_effect: float = 0.0,
     personalisation: float = 0.0,
     rated: float = 1.0,
@@ -69,6 +70,8 @@ def marketplace(
         The visit, from 0, at which each item becomes available.
     highlight
         Items with fewer ratings than this are shown at the top.
+    score_noise
+        Standard deviation of noise added to each score in each visit, which varies the slates.
     position_effect
         An item loses this much appeal, but no rating, per unit of log position.
     personalisation
@@ -105,6 +108,7 @@ def marketplace(
         bool(floor),
         min(int(shown or items), items),
         -np.inf if outside is None else float(outside),
+        float(score_noise),
         float(position_effect),
         int(highlight),
         float(optimism * np.sqrt(np.log(visits)) if server == "ucb" else optimism),
@@ -204,7 +208,9 @@ class _World:
         return kernel.Draws(
             tastes,
             noise,
-            random.standard_normal((visits, items)) if rules.server == kernel.THOMPSON else unused,
+            random.standard_normal((visits, items))
+            if rules.server == kernel.THOMPSON or rules.score_noise
+            else unused,
             random.normal(0, self.personalisation, (visits, items)) if self.personalisation else unused,
             random.random((visits, rules.shown)) if self.random_slates else unused,
         )

@@ -15,6 +15,7 @@ class Rules(NamedTuple):
     floor: bool
     shown: int
     outside: float
+    score_noise: float
     position_effect: float
     highlight: int
     optimism: float
@@ -117,8 +118,8 @@ def _offer(
             present += 1
             scores[item] = beliefs[item] + (draws.foreseen[visit, item] if len(draws.foreseen) else 0.0)
             if len(draws.jitter):
-                doubt = rules.optimism / np.sqrt(counts[item] + 1) if rules.server == THOMPSON else 1.0
-                scores[item] += doubt * draws.jitter[visit, item]
+                doubt = rules.optimism / np.sqrt(counts[item] + 1) if rules.server == THOMPSON else 0.0
+                scores[item] += np.sqrt(doubt**2 + rules.score_noise**2) * draws.jitter[visit, item]
     if rules.highlight:
         top = _largest(scores)
         for item in pool[:present]:

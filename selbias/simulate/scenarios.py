@@ -26,7 +26,8 @@ class Scenario:
     forced_pulls
         If set, OLS policies start instead with this many pulls of each unknown arm.
     acts_on_slope
-        Whether policies know that the true constants are 0: they fit one, but leave it out of their choice.
+        Whether policies know that the true constants are 0: OLS policies fit one but leave it out of
+        their choice, and IV policies fit none.
     """
 
     draw: Callable[[np.random.Generator, int], Any]

@@ -1,0 +1,3 @@
+from selbias.cli import app
+
+app(prog_name="selbias")

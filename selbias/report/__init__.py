@@ -1,0 +1,30 @@
+"""Seaborn figures, each of which accepts and returns axes, and the HTML page."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from selbias.report.figures import chosen_ranks, estimates, rank_movement
+    from selbias.report.page import result_page, study_page
+    from selbias.report.study_figures import bias_by_size, coverage, density, qq, regret
+
+__all__ = [
+    "bias_by_size",
+    "chosen_ranks",
+    "coverage",
+    "density",
+    "estimates",
+    "qq",
+    "rank_movement",
+    "regret",
+    "result_page",
+    "study_page",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Text summaries live in this package too, and should not wait for seaborn.
+    for module in ("figures", "study_figures", "page") if name in __all__ else ():
+        if hasattr(home := import_module(f"selbias.report.{module}"), name):
+            return getattr(home, name)
+    raise AttributeError(f"module 'selbias.report' has no attribute {name!r}")

@@ -1,0 +1,151 @@
+"""``report.html``: one page with no script and no outside file."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import pandas as pd
+
+import selbias
+from selbias.checks import note
+from selbias.report.text import Table, at_largest_size, label, number, summarise, summarise_study, undercovers
+from selbias.results import BernoulliResult, RatingResult, Result
+
+if TYPE_CHECKING:
+    from selbias.diagnostics.study import Study
+
+_MOST_ROWS = 200
+
+
+def result_page(
+    result: Result, source: str = "", reasons: Sequence[str] = (), impact: pd.Series | None = None
+) -> str:
+    """The report on a result. `reasons` say why this estimator was used, and `impact` is a `decision_impact`."""
+    figures = [
+        _figure(
+            selbias.report.estimates,
+            result,
+            "Naive and corrected estimates. The distance between the two is the bias.",
+        )
+    ]
+    if isinstance(result, RatingResult) and result.rank_movement()["moved"].any():
+        figures.append(
+            _figure(selbias.report.rank_movement, result, "The items that move furthest in the ranking.")
+        )
+    if isinstance(result, BernoulliResult):
+        figures.append(
+            _figure(
+                selbias.report.chosen_ranks,
+                result,
+                "The ranks that users chose. The bars should follow the line.",
+            )
+        )
+    summary = summarise(result, _MOST_ROWS, impact)
+    heading = f"Selection bias in {source}" if source else "Selection bias"
+    return render(
+        "page.html",
+        heading=heading,
+        summary=replace(summary, facts={"Estimator": result.estimator, **summary.facts}),
+        figures=figures,
+        reasons=reasons,
+    )
+
+
+def study_page(study: "Study", source: str = "") -> str:
+    """The report on a Monte Carlo study."""
+    figures = [
+        _figure(
+            selbias.report.coverage,
+            study,
+            "How often intervals hold the truth: a dot a parameter. They should lie in the grey band.",
+        ),
+        _figure(
+            selbias.report.qq,
+            study,
+            "Errors divided by their standard errors. Honest intervals follow the dashed line.",
+        ),
+        _figure(selbias.report.density, study, "The same as densities."),
+    ]
+    summary = summarise_study(study)
+    if len(summary.tables) > 2:
+        figures.append(
+            _figure(
+                selbias.report.bias_by_size, study, "Error against the size of the log. A bias does not fall."
+            )
+        )
+    checks = []
+    for name, row in at_largest_size(study.overall.reset_index()).set_index("estimator").iterrows():
+        if not row["replications"]:
+            checks.append(
+                note(
+                    label(name),
+                    "fail",
+                    "No fit succeeded. The reason is above: use another estimator on logs like these.",
+                )
+            )
+        elif undercovers(row, study.level):
+            checks.append(
+                note(
+                    label(name),
+                    "fail",
+                    "Its intervals miss the truth too often. Do not use it on logs like these.",
+                    row["coverage"],
+                )
+            )
+        else:
+            checks.append(
+                note(
+                    label(name),
+                    "pass",
+                    "Its intervals hold the truth as often as they promise.",
+                    row["coverage"],
+                )
+            )
+    columns = ["bias", "bias_mcse", "rmse", "spread", "se_over_spread", "coverage", "coverage_mcse"]
+    by_parameter = Table(
+        f"By parameter, up to {_MOST_ROWS} rows; performance.csv has them all.",
+        study.performance[columns].head(_MOST_ROWS),
+    )
+    summary = replace(summary, checks=tuple(checks), tables=[*summary.tables, by_parameter])
+    return render(
+        "page.html",
+        heading=f"Monte Carlo study of {source}" if source else summary.title,
+        summary=summary,
+        figures=figures,
+        reasons=(),
+    )
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("selbias.report", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(**values, number=number, version=selbias.__version__)
+
+
+def _figure(draw: Callable[..., Any], subject: Any, caption: str) -> dict[str, str]:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    figure, image = Figure(figsize=(5.4, 4.2), layout="constrained"), io.BytesIO()
+    # The browser sets the text, so it has the glyphs that matplotlib's own font lacks.
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "selbias"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        draw(subject, ax=figure.subplots())
+        figure.savefig(
+            image, format="svg", dpi=160, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        )
+    return {
+        "source": "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode(),
+        "caption": caption,
+    }

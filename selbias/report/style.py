@@ -1,0 +1,30 @@
+"""What the figures share."""
+
+from typing import Any
+
+import seaborn as sns
+from matplotlib.axes import Axes
+
+from selbias.report.text import label
+
+PALETTE = sns.color_palette("colorblind")
+CORRECTED, NAIVE, GUIDE = PALETTE[0], PALETTE[1], "0.45"
+
+
+def axes(ax: Axes | None, height: float = 4.2) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+    sns.despine(ax=ax)
+    return ax
+
+
+def literal(value: Any) -> str:
+    """A label that matplotlib neither reads as mathematics nor hides from a legend."""
+    text = label(value, 28).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def colours(count: int) -> list[Any]:
+    return [PALETTE[position % len(PALETTE)] for position in range(count)]

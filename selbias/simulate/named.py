@@ -1,0 +1,99 @@
+"""The scenarios of the command line, each with the estimators worth comparing on it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import selbias as sb
+from selbias.errors import require_one_of
+from selbias.simulate.bandit_world import bandit
+from selbias.simulate.market import marketplace
+from selbias.simulate.panel import panel
+from selbias.simulate.scenarios import SCENARIOS
+from selbias.simulate.tastes import Gumbel, Normal
+
+_TASTES = {"bernoulli": None, "normal": Normal(), "gumbel": Gumbel()}
+
+
+@dataclass(frozen=True)
+class Named:
+    draw: Callable[..., Any]
+    """``draw(seed, size, **options)``."""
+    size: int
+    options: dict[str, Any]
+    """The options that apply, with their defaults."""
+    estimators: Callable[[Any], dict[str, Any]]
+    """From a run."""
+    table: str = "log"
+
+
+def _market(seed: int, size: int, *, items: int, server: str, tastes: str, **settings: Any) -> Any:
+    require_one_of("tastes", tastes, _TASTES)
+    return marketplace(
+        np.linspace(1, 0, items), size, preferences=_TASTES[tastes], server=server, seed=seed, **settings
+    )
+
+
+def _panel(seed: int, size: int, *, items: int) -> Any:
+    ratings = min(20, items)
+    return panel(max(size // ratings, 2), items, ratings, seed=seed)
+
+
+def _bandit(name: str, seed: int, size: int, *, policy: str) -> Any:
+    return bandit(name, size, policy=policy, seed=seed)
+
+
+def _bandit_estimators(run: Any) -> dict[str, Any]:
+    columns = run.columns | {"engine": "stream"}
+    return {
+        "OLS": sb.ArmOLS(
+            exog=[*columns["exog"], *columns["endog"]], known=columns.get("known"), engine="stream"
+        ),
+        "arm-specific 2SLS": sb.ArmSpecific2SLS(**columns),
+        "joint 2SLS": sb.Joint2SLS(**columns, randomized="randomized"),
+    }
+
+
+NAMED = {
+    "marketplace": Named(
+        _market,
+        20_000,
+        {"items": 50, "server": "average", "tastes": "bernoulli"},
+        lambda _: {
+            "naive mean": sb.NaiveMean(),
+            "Bernoulli": sb.BernoulliDebiaser(),
+            "relative feedback": sb.RelativeFeedbackEstimator(),
+        },
+    ),
+    "impressions": Named(
+        partial(_market, shown=5, slate="random", score_noise=0.5, floor=False),
+        30_000,
+        {"items": 25, "server": "average", "tastes": "normal"},
+        lambda _: {"naive mean": sb.NaiveMean(), "choice": sb.ChoiceDebiaser()},
+        "slates",
+    ),
+    "panel": Named(
+        _panel,
+        6_000,
+        {"items": 100},
+        lambda _: {"naive mean": sb.NaiveMean(), "crossed effects": sb.CrossedEffectsEstimator()},
+    ),
+    **{
+        name: Named(partial(_bandit, name), 20_000, {"policy": "iv-greedy"}, _bandit_estimators)
+        for name in SCENARIOS
+    },
+}
+
+
+def named(name: str, **options: Any) -> tuple[Named, Callable[[int, int], Any]]:
+    """The scenario, and its ``draw(seed, size)`` with the options that are not None."""
+    require_one_of("The scenario", name, NAMED)
+    scenario, given = NAMED[name], {key: value for key, value in options.items() if value is not None}
+    if unused := given.keys() - scenario.options.keys():
+        raise ValueError(
+            f"--{min(unused)} does not apply to {name}, which takes --{', --'.join(scenario.options)}."
+        )
+    return scenario, partial(scenario.draw, **scenario.options | given)
