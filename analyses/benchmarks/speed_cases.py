@@ -19,7 +19,7 @@ SCRATCH = Path(os.environ.get("SELBIAS_SCRATCH", tempfile.gettempdir()))
 
 
 def _dense(log: pd.DataFrame, instruments: list[str], by_arm: bool) -> list[tuple[np.ndarray, ...]]:
-    """The peers get ready-made arrays, so their times leave out this work."""
+    """The peers' arrays. Their times leave this work out, unless they say "from the frame"."""
     log = log.assign(const=1.0)
     reward, covariates, outside = (
         log[names].to_numpy() for names in ("reward", ["const", "x", "d"], ["const", "x", *instruments])
@@ -35,7 +35,7 @@ def two_stage(
     estimator: str,
     engine: str = "auto",
     clusters: int = 0,
-    peers: str = "statsmodels linearmodels",
+    peers: str = "statsmodels,linearmodels",
 ) -> Calls:
     from linearmodels import IV2SLS
     from statsmodels.sandbox.regression import gmm
@@ -53,10 +53,13 @@ def two_stage(
     arrays = _dense(log, run.columns["instruments"], by_arm)
     calls = {
         "statsmodels": lambda: [gmm.IV2SLS(*part).fit().bse for part in arrays],
+        "statsmodels from the frame": lambda: [
+            gmm.IV2SLS(*part).fit().bse for part in _dense(log, run.columns["instruments"], by_arm)
+        ],
         "linearmodels": lambda: [IV2SLS(y, None, x, z).fit(**options).std_errors for y, x, z in arrays],
     }
     model = getattr(sb, estimator)(**run.columns, engine=engine, cluster=cluster)
-    return {"selbias": lambda: model.fit(log), **{peer: calls[peer] for peer in peers.split()}}
+    return {"selbias": lambda: model.fit(log), **{peer: calls[peer] for peer in peers.split(",")}}
 
 
 def joint_variant(rows: int, instruments: list[str] | None) -> Calls:
@@ -311,7 +314,11 @@ CASES: dict[str, Callable[[], Calls]] = {
         f"{name}, {label}": partial(two_stage, rows, name, **options)
         for name in ("Joint2SLS", "ArmSpecific2SLS")
         for label, rows, options in (
-            ("2,000 rows, stream", 2000, {"engine": "stream", "peers": "statsmodels"}),
+            (
+                "2,000 rows, stream",
+                2000,
+                {"engine": "stream", "peers": "statsmodels,statsmodels from the frame"},
+            ),
             ("2,000 rows, default", 2000, {"peers": "linearmodels"}),
             ("1M rows", 10**6, {}),
             ("5M rows", 5 * 10**6, {"peers": "statsmodels"}),

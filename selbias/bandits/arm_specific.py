@@ -13,7 +13,7 @@ from selbias.bandits.design import Design, Model, term_names
 from selbias.bandits.equations import Equations
 from selbias.bandits.inference import Sums, require_variation, two_stage_result
 from selbias.bandits.result import BanditResult
-from selbias.checks import WARN_LEVEL, Check, judge
+from selbias.checks import Check, judge
 from selbias.linalg import independent, whitening
 from selbias.logs.bandit import BanditLog
 from selbias.logs.rows import Field
@@ -68,7 +68,9 @@ class ArmSpecific2SLS(InstrumentedEstimator):
         of those columns, so an accusation is tried again given their splines, with robust errors.
         """
         check = self._judge(sums, robust=False) if self.constant else None
-        if check is None or (check.pvalue < WARN_LEVEL and abs(check.statistic) > _CORRELATION_THAT_MATTERS):
+        # The free answer takes rows as alike and independent, so it overstates under weights or clusters.
+        overstates = log.weighted or log.clusters is not None
+        if check is None or check.status != "pass" or (overstates and check.pvalue < 0.05):
             model = replace(sums.model, constant=True)
             size = len(model.instrument_names) + int(np.clip(np.sqrt(log.nobs) / 3, 10, 45))
             design = Design.of(model, log.reduce(partial(distributions, model), "Placing knots"), size)

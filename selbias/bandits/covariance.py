@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+import numba
 import numpy as np
+import pandas as pd
 
 from selbias.bandits.crossproducts import Request, cluster_sums, residual_grams
 from selbias.bandits.design import Design
+from selbias.bandits.equations import transpose
 from selbias.logs.bandit import BanditLog, Batch
 from selbias.summaries import in_sample
 
@@ -65,22 +68,39 @@ class ClusterMeat:
         wanted = self.pairs[pairs]
         result = np.zeros((len(self.groups), len(wanted), left.shape[-1], right.shape[-1]))
         for equation, groups in enumerate(self.groups):
-            cells = [np.flatnonzero(self.group == group) for group in groups]
+            slots = np.full(max(self.group.max(), groups.max()) + 1, -1)
+            slots[groups] = np.arange(len(groups))
             for pair, (i, j) in enumerate(wanted):
-                first = self._scores(cells, i, left[equation, pair % left.shape[1]])
-                same = i == j and left is right
-                result[equation, pair] = first.T @ (
-                    first if same else self._scores(cells, j, right[equation, pair % right.shape[1]])
-                )
+                first = second = self._scores(slots, i, left[equation, pair % left.shape[1]])
+                if i != j or left is not right:
+                    second = self._scores(slots, j, right[equation, pair % right.shape[1]])
+                result[equation, pair] = first.T @ second
         return self.scale * result
 
-    def _scores(self, cells: list[np.ndarray], residual: int, maps: np.ndarray) -> np.ndarray:
-        if len(cells) == 1:
-            return self.sums[cells[0], residual] @ maps[0]
-        by_cluster = np.zeros((self.cluster.max() + 1, maps.shape[-1]))
-        for members, group_map in zip(cells, maps, strict=True):
-            by_cluster[self.cluster[members]] += self.sums[members, residual] @ group_map
-        return by_cluster
+    def _scores(self, slots: np.ndarray, residual: int, maps: np.ndarray) -> np.ndarray:
+        return _cluster_scores(
+            self.sums, residual, slots, self.group, self.cluster, np.ascontiguousarray(transpose(maps))
+        )
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _cluster_scores(
+    sums: np.ndarray,
+    residual: int,
+    slots: np.ndarray,
+    group: np.ndarray,
+    cluster: np.ndarray,
+    maps: np.ndarray,
+) -> np.ndarray:
+    scores = np.zeros((cluster.max() + 1, maps.shape[1]))
+    for cell in range(len(sums)):
+        slot = slots[group[cell]]
+        for output in range(maps.shape[1] if slot >= 0 else 0):
+            total = 0.0
+            for column in range(maps.shape[2]):
+                total += maps[slot, output, column] * sums[cell, residual, column]
+            scores[cluster[cell], output] += total
+    return scores
 
 
 @dataclass
@@ -160,9 +180,11 @@ class SecondPass:
         ]
 
     def _meat(self, request: Request, sums: Any, sizes: np.ndarray, groups: np.ndarray) -> Meat | None:
-        expected = self.log.group_sizes * (self.shares if request.sampled else 1)
-        # Repeated rows, or a few huge clusters, make a subsample lopsided. Its size gives that away.
-        if (np.abs(sizes - expected) > 0.05 * expected).any():
+        expected = self.log.group_sizes * self.shares
+        if not (request.sampled and self.subsamples):
+            sizes = self.log.group_sizes
+        elif (np.abs(sizes - expected) > 0.05 * expected).any():
+            # Repeated rows, or a few huge clusters, make a subsample lopsided. Its size gives that away.
             return None
         if self.clusters is None:
             return RowMeat.of(
@@ -171,7 +193,7 @@ class SecondPass:
         group, cluster = np.divmod(sums.keys, self.clusters)
         return ClusterMeat(
             group,
-            np.unique(cluster, return_inverse=True)[1],
+            pd.factorize(cluster)[0],
             sums.sums,
             request.pairs,
             groups,
@@ -184,7 +206,7 @@ def _sums(
 ) -> list[list[Any]]:
     summaries = []
     for request in requests:
-        rows = batch
+        rows, sizes = batch, np.zeros(len(shares))
         if request.sampled and shares.min() < 1:
             keys = (
                 batch.columns[-1] + 0.6180339887 * batch.columns[-2]
@@ -192,10 +214,11 @@ def _sums(
                 else batch.cluster
             )
             rows = batch[in_sample(keys, shares[batch.group])]
+            sizes += np.bincount(rows.group, minlength=len(shares))
         sums = (
             residual_grams(design, request, rows)
             if clusters is None
             else cluster_sums(design, request, clusters, rows)
         )
-        summaries.append([sums, np.bincount(rows.group, minlength=len(shares))])
+        summaries.append([sums, sizes])
     return summaries

@@ -4,7 +4,9 @@ A *direction* is a vector d for each group of rows, which gives every row the re
 sums here add up over blocks, so a frame, a folder, a cluster and the online policy share them.
 """
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numba
@@ -17,6 +19,7 @@ from selbias.summaries import Tally
 
 _CHUNK = 2**13
 _TILE = 256
+_ROWS_A_THREAD = 100_000
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,21 @@ def grams(design: Design, groups: int, weighted: bool, batch: Batch) -> np.ndarr
 
 def residual_grams(design: Design, request: Request, batch: Batch) -> np.ndarray:
     """Σ e_i e_j u u′ by group and by pair (i, j)."""
-    sums = np.zeros((len(request.directions), len(request.pairs), design.width, design.width))
-    for chunk in _chunks(design, request, batch):
-        _add_grams(*chunk, request.pairs, sums)
-    return sums
+    shape = len(request.directions), len(request.pairs), design.width, design.width
+
+    def over(rows: Batch) -> np.ndarray:
+        sums = np.zeros(shape)
+        for chunk in _chunks(design, request, rows):
+            _add_grams(*chunk, request.pairs, sums)
+        return sums
+
+    count = len(batch.group)
+    if count < 2 * _ROWS_A_THREAD or np.prod(shape) > _ROWS_A_THREAD:
+        return over(batch)
+    # The parts depend on the rows alone, so the sum is the same on any number of cores.
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        parts = (batch[start : start + _ROWS_A_THREAD] for start in range(0, count, _ROWS_A_THREAD))
+        return sum(threads.map(over, parts), np.zeros(shape))
 
 
 def cluster_sums(design: Design, request: Request, clusters: int, batch: Batch) -> Tally:
@@ -134,7 +148,7 @@ def _add_grams(
         np.empty((len(factors), _TILE)),
         np.empty((len(weighted) + 2, _TILE)),
     )
-    product, scaled = np.empty(_TILE), np.empty(_TILE)
+    product = np.empty(_TILE)
     order, tiles = _tiles(group, len(offsets))
     for member, start, stop in tiles:
         fill(raw, order[start:stop], atoms, factors, parts, u)
@@ -144,15 +158,21 @@ def _add_grams(
             for row in range(stop - start):
                 product[row] = residuals[left, row] * residuals[right, row]
                 size += abs(product[row])
+            # Four columns at a time keep the multipliers busy. Past the diagonal they repeat it.
             for i in range(len(u) if size else 0):
-                for row in range(stop - start):
-                    scaled[row] = product[row] * u[i, row]
-                for j in range(i + 1):
-                    total = 0.0
+                for j in range(0, i + 1, 4):
+                    columns = j, min(j + 1, i), min(j + 2, i), min(j + 3, i)
+                    first = second = third = fourth = 0.0
                     for row in range(stop - start):
-                        total += scaled[row] * u[j, row]
-                    sums[member, pair, i, j] += total
-                    sums[member, pair, j, i] = sums[member, pair, i, j]
+                        scaled = product[row] * u[i, row]
+                        first += scaled * u[columns[0], row]
+                        second += scaled * u[columns[1], row]
+                        third += scaled * u[columns[2], row]
+                        fourth += scaled * u[columns[3], row]
+                    totals = first, second, third, fourth
+                    for k in range(min(4, i + 1 - j)):
+                        sums[member, pair, i, j + k] += totals[k]
+                        sums[member, pair, j + k, i] = sums[member, pair, i, j + k]
 
 
 @numba.njit(cache=True, nogil=True)

@@ -8,6 +8,7 @@ for columns such as Unix timestamps.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numba
@@ -35,11 +36,11 @@ class Model:
     constant: bool
     reward_mean: float
 
-    @property
+    @cached_property
     def free(self) -> np.ndarray:
         return np.flatnonzero(np.isnan(self.known))
 
-    @property
+    @cached_property
     def terms(self) -> list[str]:
         return term_names(self.constant, [*self.exog, *self.endog])
 
@@ -137,7 +138,7 @@ class Design:
         """An arm with fewer random rows than this has too few to fit a first stage of its own."""
         return _ROWS_PER_INSTRUMENT * self.given if self.given > len(self.regressors) else 0
 
-    @property
+    @cached_property
     def centres(self) -> np.ndarray:
         """What was taken off each covariate."""
         return self.atoms[self.factors[self.regressors, 0], 3]

@@ -104,6 +104,7 @@ def _replicate(
                 raise ValueError("The result and the truth have no parameter in common.")
             values[found, 1:] = table[[rows[parameters[position]] for position in found]]
             checks = getattr(result, "findings", ())
+            message = ", ".join(check.name for check in checks if check.status == "fail")
         except AssumptionError as error:
             status, message = "refused", str(error)
         except Exception as error:  # counted and shown, so that one bad log cannot end a long study
@@ -123,7 +124,10 @@ class Study:
 
     @cached_property
     def fits(self) -> pd.DataFrame:
-        """A row for each fit: its seed, its status (fitted, refused or failed) and why."""
+        """A row for each fit: its seed, its status (fitted, refused or failed) and why.
+
+        With ``strict=False``, the message of a fitted row names any checks that failed.
+        """
         table = pd.DataFrame([fit[:6] for fit in self._fits], columns=list(_Fit._fields[:6]))
         return table if "size" in self._keys else table.drop(columns="size")
 
@@ -170,14 +174,21 @@ class Study:
 
     @property
     def checks(self) -> pd.DataFrame:
-        """How often each check warned or failed. Failures show here only with ``strict=False``."""
+        """How often each check warned, failed, and had p under 0.05. Failures show only with ``strict=False``."""
         rows = [
-            (fit.estimator, fit.size, check.name, check.status == "warn", check.status == "fail")
+            (
+                fit.estimator,
+                fit.size,
+                check.name,
+                check.status == "warn",
+                check.status == "fail",
+                check.pvalue < 0.05,
+            )
             for fit in self._fits
             for check in fit.checks
         ]
-        table = pd.DataFrame(rows, columns=["estimator", "size", "check", "warn", "fail"])
-        counts = table.groupby([*self._keys, "check"], sort=False)[["warn", "fail"]].sum()
+        table = pd.DataFrame(rows, columns=["estimator", "size", "check", "warn", "fail", "significant"])
+        counts = table.groupby([*self._keys, "check"], sort=False)[["warn", "fail", "significant"]].sum()
         return counts.div(
             self.overall["replications"].reindex(counts.index.droplevel("check")).to_numpy(), axis=0
         )

@@ -37,7 +37,7 @@ class Batch:
     weight: np.ndarray | None = None
     cluster: np.ndarray | None = None
 
-    def __getitem__(self, rows: np.ndarray) -> "Batch":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Batch":
         weight, cluster = (None if column is None else column[rows] for column in (self.weight, self.cluster))
         return Batch([column[rows] for column in self.columns], self.group[rows], weight, cluster)
 

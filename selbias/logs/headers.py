@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
+from functools import lru_cache
 
 from selbias.errors import LogError, listing
 
@@ -48,6 +49,7 @@ def require(header: Sequence[Hashable], name: Hashable, role: str) -> Hashable:
     return column
 
 
+@lru_cache
 def looks_like_id(name: Hashable) -> bool:
     return _plain(name) in {"user", *USUAL_NAMES["user"].split()} or bool(
         re.search(r"(?:^|[\s_.\-])(?i:id)$|[a-z]I[dD]$", str(name).strip())

@@ -106,7 +106,7 @@ def _gaps(block: Block, column: Hashable, values: np.ndarray) -> np.ndarray | No
 def _read_column(block: Block, field: Field) -> np.ndarray | Labels:
     name, kind = field.column, field.kind
     column = block.frame[name]
-    if kind == "covariate" and _is_categorical(block, column):
+    if kind == "covariate" and column.dtype != np.float64 and _is_categorical(block, column):
         kind = "category"
     if kind in ("label", "category"):
         return _labels(block, column, kind)
@@ -118,6 +118,8 @@ def _read_column(block: Block, field: Field) -> np.ndarray | Labels:
     if kind == "flag":
         _forbid(block, name, (values != 0) & (np.abs(values - 1) > 0), "must be true or false")
     elif kind == "rank":
+        if column.dtype.kind in "iu" and len(values) and values.min() >= 1 and values.max() <= limits.ITEMS:
+            return values
         _forbid(block, name, values < 1, "must count from 1, the top (add 1 to ranks that count from 0)")
         _forbid(block, name, values > np.trunc(values), "must hold whole numbers")
         _forbid(block, name, values > limits.ITEMS, f"holds a rank past the limit of {limits.ITEMS:,} items")

@@ -30,6 +30,7 @@ class Slates:
     rating: np.ndarray
     """Each visit's rating, or NaN."""
     user: np.ndarray | None
+    time: np.ndarray | None
     dropped: dict[str, int]
 
     @cached_property
@@ -51,7 +52,7 @@ class Slates:
 def read_slates(
     source: Source, columns: Mapping[str, str | None], extras: Mapping[str, Field], needed_by: str
 ) -> Slates:
-    """`columns` maps event, item, score, chosen, rating and, if wanted, position and user to their names."""
+    """`columns` maps event, item, score, chosen, rating and, if wanted, position, user and time to their names."""
     fields = {
         "event": source.field(columns["event"], "event", "label"),
         "item": source.field(columns["item"], "item", "label"),
@@ -60,6 +61,7 @@ def read_slates(
         "rating": source.field(columns["rating"], "rating", "number")._replace(may_be_missing=True),
         **source.optional(columns.get("position"), "position", "number"),
         **source.optional(columns.get("user"), "user", "label"),
+        **source.optional(columns.get("time"), "time", "time"),
         **extras,
     }
     block, rows = read_whole(source, fields, needed_by)
@@ -101,6 +103,7 @@ def read_slates(
         else rows.labels[role].sorted(source.from_text)[order]
         for role, field in extras.items()
     }  # fmt: skip
+    time = rows.numbers["time"][order[chosen]] if "time" in rows.numbers else None
     score = rows.numbers["score"][order]
     position = None if position is None else position[order]
     return Slates(
@@ -113,6 +116,7 @@ def read_slates(
         chosen,
         rating,
         user,
+        time,
         dict(rows.dropped),
     )
 
@@ -140,14 +144,19 @@ def _order_within_visits(
     last_shown = np.full(items, -1)
     for visit in range(len(starts) - 1):
         rows = order[starts[visit] : starts[visit + 1]]
-        for slot in range(1, len(rows)):
-            above, row = rows[slot - 1], rows[slot]
-            if score[above] < score[row] or (
-                score[above] == score[row] and tie_break[above] > tie_break[row]
-            ):
-                by_tie = rows[np.argsort(tie_break[rows], kind="mergesort")]
-                rows[:] = by_tie[np.argsort(-score[by_tie], kind="mergesort")]
-                break
+        # Shell's sort needs no memory of its own, which matters over millions of short slates.
+        gap = len(rows) // 6 + 1
+        while gap:
+            for slot in range(gap, len(rows)):
+                row, place = rows[slot], slot
+                while place >= gap and (-score[rows[place - gap]], tie_break[rows[place - gap]]) > (
+                    -score[row],
+                    tie_break[row],
+                ):
+                    rows[place] = rows[place - gap]
+                    place -= gap
+                rows[place] = row
+            gap = 0 if gap == 1 else gap // 3 + 1
         for slot, row in enumerate(rows):
             repeats[starts[visit] + slot] = last_shown[item[row]] == visit
             last_shown[item[row]] = visit

@@ -43,9 +43,9 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
         maximum likelihood.
     event, item, score, chosen, rating
         Column names. A visit with nothing chosen takes an outside option. Unrated choices count in step 1.
-    position, user
-        Used if they are there: position as a choice-only column if it moves the choice, and user to
-        cluster the errors.
+    position, user, time
+        Used if they are there. Position is a choice-only column if it moves the choice. Errors are
+        clustered by user. Time separates an item's drifting score from its personalised part.
     """
 
     family: Literal["auto", "gumbel", "normal"] = "auto"
@@ -60,6 +60,7 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
     rating: str = "rating"
     position: str | None = "position"
     user: str | None = "user"
+    time: str | None = "time"
     needs_slates: ClassVar[bool] = True
 
     def _resampling_unit(self, source: Source) -> tuple[str, ...]:
@@ -72,7 +73,7 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
             raise ValueError(f"penalty must be a number of at least 0, not {self.penalty!r}.")
         columns = {
             role: getattr(self, role)
-            for role in ("event", "item", "score", "chosen", "rating", "position", "user")
+            for role in ("event", "item", "score", "chosen", "rating", "position", "user", "time")
         }
         others = [name for name in as_list(self.choice_only) if name != self.position]
         extras = {

@@ -17,7 +17,7 @@ _DECISIVE = 6
 
 def check_identified(control: ControlFunction, level_error: float) -> Check:
     name, ratings = "correction is identified", control.ratings
-    variation = (control.taste - ratings.means(control.taste)[ratings.item]).std()
+    variation = ratings.within(control.taste).std()
     noise = control.regression.residuals.std()
     # Noise in the choice step alone gives m a sum of squares of a few units.
     too_steady = variation < 0.05 and len(ratings.values) * variation**2 < 30

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from selbias.linalg import whitening
@@ -42,24 +43,38 @@ class Ratings:
         surprise = centred - (np.bincount(slates.item, centred) / np.bincount(slates.item))[slates.item]
         return surprise / centred.std() if surprise.std() > 1e-8 * centred.std() else np.zeros(len(centred))
 
+    @cached_property
+    def period(self) -> np.ndarray:
+        """Each rating's item and, given times, the item's age: its first 4 ratings, the next 12, the next 48, ...
+
+        Slopes come from within periods. A young item's score drifts for reasons other than the user's
+        taste, and would otherwise pass for personalisation.
+        """
+        if self.slates.time is None:
+            return self.item
+        earlier = (
+            pd.Series(self.slates.time[self.slates.rated]).groupby(self.item).rank(method="min").to_numpy()
+            - 1
+        )
+        return pd.factorize(64 * self.item + np.log2(earlier.clip(1)).astype(int) // 2)[0]
+
+    def within(self, column: np.ndarray) -> np.ndarray:
+        return column - (np.bincount(self.period, column) / np.bincount(self.period))[self.period]
+
     def means(self, column: np.ndarray) -> np.ndarray:
         return np.bincount(self.item, column) / self.counts
 
     def regress(self, target: np.ndarray, *columns: np.ndarray) -> "Regression":
         means = np.column_stack([self.means(column) for column in (*columns, target)])
-        within = np.column_stack([*columns, target]) - means[self.item]
+        within = np.column_stack([self.within(column) for column in (*columns, target)])
         # What is left of a column that never varies within an item is rounding error.
         within *= (within**2).sum(axis=0) > 1e-18 * self.counts @ means**2
         scaling = whitening(within[:, :-1].T @ within[:, :-1])
         influence = within[:, :-1] @ scaling @ scaling.T
         slopes = within[:, -1] @ influence
-        return Regression(
-            slopes,
-            means[:, -1] - means[:, :-1] @ slopes,
-            within[:, -1] - within[:, :-1] @ slopes,
-            means[:, :-1],
-            influence,
-        )
+        constants = means[:, -1] - means[:, :-1] @ slopes
+        residuals = target - np.column_stack(columns) @ slopes - constants[self.item]
+        return Regression(slopes, constants, residuals, means[:, :-1], influence)
 
 
 @dataclass(frozen=True)

@@ -264,7 +264,7 @@ class MarketRun:
 
     @cached_property
     def slates(self) -> pd.DataFrame:
-        """The slate log, from replaying the run: event, item, score, position, chosen and rating."""
+        """The slate log, from replaying the run: event, time, item, score, position, chosen and rating."""
         event, item, score, position = map(
             np.concatenate, zip(*self._world.play(record_slates=True)[3], strict=True)
         )
@@ -277,7 +277,7 @@ class MarketRun:
             "chosen": chosen,
             "rating": rating,
         }
-        return pd.DataFrame({"event": event, **self._users(event), **columns}, copy=False)
+        return pd.DataFrame({"event": event, "time": event, **self._users(event), **columns}, copy=False)
 
     def _label(self, codes: np.ndarray) -> Any:
         return codes if self._labels is None else self._labels[codes]
