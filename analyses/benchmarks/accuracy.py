@@ -6,7 +6,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,12 @@ from analyses.output import write_table
 from selbias.simulate import SCENARIOS, Bernoulli, Gumbel, Normal, bandit, panel
 
 REPLICATIONS = 1000
+# Every estimator gets the full count on its main logs. Slower variants, found by these words, get fewer.
+_FEWER = {
+    "500,000": 60, "no score floor": 200, "p from": 400, "K = 25, T = 5,000": 200, "twice": 200, "rounded": 200, "fixed order": 200,
+    "Gumbel tastes": 400, "90%": 200, "position effect": 200, "personalised": 100, "exponential tastes": 100, "Student": 100,
+    "mixture": 100, "2,000 visits": 400, "arms, OLS greedy": 400, "20% random": 400,
+}  # fmt: skip
 HOLD, FAIL = "hold", "**fail**"
 # These state a fact about the log, so they have no false alarms.
 _NOTICES = ("common level", "clusters", "unrated items", "repeat ratings")
@@ -31,7 +37,7 @@ class Section:
     accuracy: list[list[Any]] = field(default_factory=list)
     valid: list[pd.DataFrame] = field(default_factory=list)
     power: list[list[str]] = field(default_factory=list)
-    refusals: list[int] = field(default_factory=list)
+    refusals: list[tuple[int, int]] = field(default_factory=list)
 
     def study(
         self,
@@ -41,10 +47,11 @@ class Section:
         aims_at: tuple[str, ...] = (),
     ) -> Any:
         """`estimators` say whether their assumptions hold. `aims_at` names the checks that should notice."""
+        count = next((count for words, count in _FEWER.items() if words in log), REPLICATIONS)
         study = sb.monte_carlo(
             draw,
             {name: pair[0] for name, pair in estimators.items()},
-            replications=REPLICATIONS,
+            replications=count,
             seed=len(self.accuracy),
         )
         shapes, checks = study.normality.xs("(overall)", level="parameter"), study.checks
@@ -54,15 +61,15 @@ class Section:
                 raise RuntimeError(fits.query("status == 'failed'")["message"].iloc[0])
             refused = int((fits["message"] != "").sum())
             self.accuracy.append([
-                log, name, assumptions, f"{refused / REPLICATIONS:.1%}", f"{row['bias']:+.3f}", f"{row['rmse']:.3f}",
+                log, name, assumptions, f"{count:,}", f"{refused / count:.1%}", f"{row['bias']:+.3f}", f"{row['rmse']:.3f}",
                 f"{100 * row['coverage']:.1f} ± {100 * row['coverage_mcse']:.1f}", f"{z['mean']:+.2f}", f"{z['sd']:.2f}",
                 f"{z['skewness']:+.2f}", f"{z['excess_kurtosis']:+.2f}", f"{z['standard_normal_p']:.2f}",
             ])  # fmt: skip
             self.accuracy[-1] = [cell.replace("+nan", "–").replace("nan", "–") for cell in self.accuracy[-1]]
             own = checks.loc[name] if name in checks.index else checks.iloc[:0]
             if assumptions == HOLD and len(own):
-                self.valid.append(own.drop(list(_NOTICES), errors="ignore"))
-                self.refusals.append(refused)
+                self.valid.append(own.drop(list(_NOTICES), errors="ignore").mul(count).assign(fits=count))
+                self.refusals.append((refused, count))
             elif assumptions != HOLD:
                 self.power += [
                     [check, log, *_rates(own.loc[check])] for check in aims_at if check in own.index
@@ -75,6 +82,7 @@ class Section:
             "Log",
             "Estimator",
             "Assumptions",
+            "Logs",
             "Refused",
             "Bias",
             "RMSE",
@@ -86,13 +94,13 @@ class Section:
             "N(0, 1) p",
         ]
         write_table(f"accuracy-{name}", header, self.accuracy)
-        alarms = pd.concat(self.valid).groupby("check", sort=False)
+        alarms = pd.concat(self.valid).groupby("check", sort=False).sum()
         rows = [
-            [check, f"valid: {len(rates) * REPLICATIONS:,} fits", *_rates(rates.mean())]
-            for check, rates in alarms
+            [check, f"valid: {sums['fits']:,.0f} fits", *_rates(sums / sums["fits"])]
+            for check, sums in alarms.iterrows()
         ]
         order = list(dict.fromkeys(row[0] for row in rows + self.power))
-        total = f"In all, {sum(self.refusals)} of {len(self.refusals) * REPLICATIONS:,} fits on valid logs were refused."
+        total = "In all, {:,} of {:,} fits on valid logs were refused.".format(*np.sum(self.refusals, axis=0))
         write_table(
             f"checks-{name}",
             ["Check", "Log", "Warns", "Fails", "p < 0.05"],
@@ -198,9 +206,11 @@ def ratings() -> None:
     section.write("ratings")
 
 
-@lru_cache(maxsize=1)
 def _choice_fit(run: Any) -> Any:
-    return sb.ChoiceDebiaser(strict=False).fit(run.slates)
+    """One fit serves every view of a run."""
+    if "choice" not in vars(run):
+        vars(run)["choice"] = sb.ChoiceDebiaser(strict=False).fit(run.slates)
+    return run.choice
 
 
 @dataclass
@@ -456,7 +466,7 @@ def limit_law() -> None:
         [limit[["const", "x", "d"]].to_numpy() * (limit[["arm"]] == arm).to_numpy() for arm in "AB"]
     )
     predicted = np.sqrt(len(z) * np.linalg.inv(x.T @ z @ np.linalg.solve(z.T @ z, z.T @ x)).diagonal())
-    sizes, explore = [1000, 4000, 16_000, 64_000], SCENARIOS["balanced"].explore
+    sizes, explore = [500, 2000, 8000, 32_000], SCENARIOS["balanced"].explore
     study = sb.monte_carlo(
         lambda seed, size: _play("balanced", size, "iv-greedy-published", seed),
         {"published": _published},

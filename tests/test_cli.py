@@ -1,0 +1,126 @@
+import base64
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from conftest import impressions, market
+from typer.testing import CliRunner
+
+import selbias as sb
+from selbias.cli import app
+
+DATA, STORED = Path(__file__).parents[1] / "data", Path(__file__).parent / "stored"
+BANDIT = ["--exog", "x", "--endog", "d", "--instrument", "z"]
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    ("draw", "options", "expected"),
+    [
+        (lambda: market().log, [], "RelativeFeedbackEstimator"),
+        (lambda: market().log.drop(columns="feedback"), [], "BernoulliDebiaser"),
+        (lambda: market().slates, [], "BernoulliDebiaser"),
+        (lambda: impressions().slates, [], "ChoiceDebiaser"),
+        (lambda: market(preferences=sb.simulate.Normal()).log.drop(columns="feedback"), [], "NaiveMean"),
+        (
+            lambda: pd.read_csv(DATA / "panel.csv").rename(columns={"user": "userId", "item": "movieId"}),
+            [],
+            "CrossedEffectsEstimator",
+        ),
+        (lambda: pd.read_csv(DATA / "bandit.csv"), BANDIT, "Joint2SLS"),
+        (
+            lambda: sb.simulate.bandit("balanced", 2000, policy="random", seed=0).log.drop(
+                columns="randomized"
+            ),
+            BANDIT,
+            "ArmSpecific2SLS",
+        ),
+    ],
+)
+def test_analyze_takes_the_best_estimator_that_the_log_allows(draw, options, expected, tmp_path):
+    draw().to_csv(tmp_path / "log.csv", index=False)
+    assert (
+        f"Using {expected}, because"
+        in run("analyze", tmp_path / "log.csv", "--out", tmp_path, *options).stdout
+    )
+    table = pd.read_csv(tmp_path / "estimates.csv")
+    assert table.columns[-7:].tolist() == ["estimate", "std_error", "lower", "upper", "naive", "bias", "n"]
+    assert sb.load_result(tmp_path / "result.json").params.tolist() == pytest.approx(
+        table["estimate"].tolist()
+    )
+
+
+def test_labels_stay_text(tmp_path):
+    labels = ["<b>", "$x_{$", "=1+1"]
+    sb.simulate.marketplace(dict(zip(labels, [1, 0.5, 0], strict=True)), 500, seed=0).log.to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    assert run("analyze", tmp_path / "log.csv", "--out", tmp_path).exit_code == 0
+    page = (tmp_path / "report.html").read_text()
+    figure = base64.b64decode(re.search(r'base64,([^"]+)', page)[1]).decode()
+    assert "<b>" not in page and "&lt;b&gt;" in page
+    assert all(f">{label}<" in figure for label in ("&lt;b&gt;", "$x_{$", "=1+1"))
+    assert set(pd.read_csv(tmp_path / "estimates.csv")["item"]) == {"<b>", "$x_{$", "'=1+1"}
+    assert set(json.loads((tmp_path / "result.json").read_text())["estimates"]["item"]) == set(labels)
+
+
+def test_a_refusal_or_an_interruption_leaves_earlier_output_whole(tmp_path, monkeypatch):
+    run("analyze", DATA / "ratings.csv", "--out", tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    refused = run("analyze", DATA / "bandit.csv", "--out", tmp_path, *BANDIT, "--estimator", "arm-specific")
+    assert refused.exit_code == 1 and "predicts arm" in refused.stderr
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("selbias.report.page.result_page", interrupt)
+    assert run("analyze", DATA / "panel.csv", "--out", tmp_path).exit_code != 0
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before and len(before) == 3
+
+
+def test_simulate_and_study_write_their_files(tmp_path):
+    run("simulate", "safe-risky", "--size", 500, "--out", tmp_path / "log.parquet")
+    assert len(pd.read_parquet(tmp_path / "log.parquet")) == 500
+    run(
+        "study",
+        "balanced",
+        "--out",
+        tmp_path,
+        "--replications",
+        20,
+        "--size",
+        500,
+        "--size",
+        2000,
+        "--jobs",
+        1,
+    )
+    assert len(pd.read_csv(tmp_path / "fits.csv")) == 120
+    assert (tmp_path / "report.html").read_text().count("<img") == 4
+
+
+def test_importing_the_command_loads_no_heavy_library():
+    script = "import sys, selbias.cli; print([name for name in ('numpy', 'pandas', 'numba') if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("result-*.json")), ids=lambda path: path.stem)
+def test_stored_results_open_whole(path, tmp_path):
+    sb.load_result(path).save(tmp_path / "again.json")
+    stored, again = (json.loads(file.read_text()) for file in (path, tmp_path / "again.json"))
+    for end in ("lower", "upper"):
+        assert again["estimates"].pop(end) == pytest.approx(stored["estimates"].pop(end))
+    assert again == stored
+
+
+def test_a_stored_policy_still_opens():
+    policy = sb.IVGreedy.load(STORED / "policy-1.json")
+    assert policy.result().nobs == 600
+    assert [policy.choose({"x": 0, "z": 0, "d": d}) for d in (-2, 2)] == ["B", "A"]
