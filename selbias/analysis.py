@@ -107,7 +107,8 @@ def _rating_candidates(
 
     if not has("item") or not (has("rating") or has("feedback", "score")):
         raise LogError(
-            f"The log has no {'rating' if has('item') else 'item'} column. Its columns are {listing(source.header, 20)}. "
+            f"The log has no {'rating' if has('item') else 'item'} column. Its "
+            f"columns are {listing(source.header, 20)}. "
             "Name them with --item and --rating or, for a bandit log, with --arm and --reward."
         )
     if has("feedback", "score"):
@@ -144,12 +145,14 @@ def _bandit_candidates(
         yield (
             "ArmOLS",
             {},
-            "no instrument was named. Name the suspect covariates with --endog, and what moves them with --instrument",
+            "no instrument was named. Name the suspect covariates with "
+            "--endog, and what moves them with --instrument",
         )
         return
     if "endog" not in settings or "instruments" not in settings:
         raise ValueError(
-            "A correction needs both --endog and --instrument. For plain least squares, pass the covariates as --exog."
+            "A correction needs both --endog and --instrument. For plain "
+            "least squares, pass the covariates as --exog."
         )
     if "propensity" in settings:
         yield "ArmSpecific2SLS", {}, "the log has propensities"

@@ -71,7 +71,8 @@ def analyze(
     estimator: Annotated[
         str | None,
         _option(
-            "relative, choice, bernoulli, crossed, naive, joint, arm-specific or ols. By default, the best that the log allows.",
+            "relative, choice, bernoulli, crossed, naive, joint, arm-specific or "
+            "ols. By default, the best that the log allows.",
             metavar="NAME",
         ),
     ] = None,
@@ -235,7 +236,8 @@ def simulate(
         word for arm, reward in columns.get("known", {}).items() for word in ("--known", f"{arm}={reward:g}")
     ]
     typer.echo(
-        f"Wrote {len(log):,} rows to {out}. To analyse them:\n  {shlex.join(['selbias', 'analyze', str(out), '--out', 'out', *options])}"
+        f"Wrote {len(log):,} rows to {out}. To analyse them:\n  "
+        f"{shlex.join(['selbias', 'analyze', str(out), '--out', 'out', *options])}"
     )
 
 

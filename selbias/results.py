@@ -113,7 +113,10 @@ class Result(ABC):
         return {}
 
     def __repr__(self) -> str:
-        return f"<{self.estimator} result: {len(self.estimates):,} estimates from {self.nobs:,} rows; see .summary()>"
+        return (
+            f"<{self.estimator} result: {len(self.estimates):,} estimates "
+            f"from {self.nobs:,} rows; see .summary()>"
+        )
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
@@ -252,8 +255,12 @@ class ChoiceResult(RatingResult):
         level = self.level()
         return {
             "Tastes": f"{self.family}, worth {self.slope:.3g} rating points a unit",
-            "Mean quality": f"{level['estimate']:.3g} (95% interval {level['lower']:.3g} to {level['upper']:.3g})",
-            "Typical standard error of a difference from the mean": f"{np.median(self.difference_errors):.2g}",
+            "Mean quality": (
+                f"{level['estimate']:.3g} (95% interval {level['lower']:.3g} to {level['upper']:.3g})"
+            ),
+            (
+                "Typical standard error of a difference from the mean"
+            ): f"{np.median(self.difference_errors):.2g}",
         }
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import COLUMNS, assert_same, bandit, overall
+from ivmodels.confidence_set import ConfidenceSet
 from ivmodels.tests import inverse_anderson_rubin_test, rank_test
 from linearmodels import IV2SLS
 from linearmodels.datasets import card, mroz
@@ -52,7 +53,7 @@ def test_errors_and_checks_are_those_of_linearmodels_and_ivmodels(cov_type):
         assert ours.iloc[1:4].tolist() == pytest.approx([f, theirs.sargan.stat, theirs.durbin().stat])
         z, x, y, others = (log[names].to_numpy(float) for names in (instruments, ["educ"], "lwage", CARD))
         assert ours["joint rank"] == pytest.approx(rank_test(z, x, C=others)[0], rel=0.01)
-        [expected] = inverse_anderson_rubin_test(z, x, y, C=others).boundaries
+        expected = ConfidenceSet.from_quadric(inverse_anderson_rubin_test(z, x, y, C=others)).boundaries[0]
         assert result.anderson_rubin()[0, "educ"][0] == pytest.approx(tuple(expected), abs=1e-3)
 
 

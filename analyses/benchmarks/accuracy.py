@@ -21,10 +21,24 @@ from selbias.simulate import SCENARIOS, Bernoulli, Gumbel, Normal, bandit, panel
 REPLICATIONS = 1000
 # Every estimator gets the full count on its main logs. Slower variants, found by these words, get fewer.
 _FEWER = {
-    "500,000": 60, "no score floor": 200, "p from": 400, "K = 25, T = 5,000": 200, "twice": 200, "rounded": 200, "fixed order": 200,
-    "Gumbel tastes": 400, "90%": 200, "position effect": 200, "personalised": 100, "exponential tastes": 100, "Student": 100,
-    "mixture": 100, "2,000 visits": 400, "arms, OLS greedy": 400, "20% random": 400,
-}  # fmt: skip
+    "500,000": 60,
+    "no score floor": 200,
+    "p from": 400,
+    "K = 25, T = 5,000": 200,
+    "twice": 200,
+    "rounded": 200,
+    "fixed order": 200,
+    "Gumbel tastes": 400,
+    "90%": 200,
+    "position effect": 200,
+    "personalised": 100,
+    "exponential tastes": 100,
+    "Student": 100,
+    "mixture": 100,
+    "2,000 visits": 400,
+    "arms, OLS greedy": 400,
+    "20% random": 400,
+}
 HOLD, FAIL = "hold", "**fail**"
 # These state a fact about the log, so they have no false alarms.
 _NOTICES = ("common level", "clusters", "unrated items", "repeat ratings")
@@ -60,11 +74,23 @@ class Section:
             if row["failed"]:
                 raise RuntimeError(fits.query("status == 'failed'")["message"].iloc[0])
             refused = int((fits["message"] != "").sum())
-            self.accuracy.append([
-                log, name, assumptions, f"{count:,}", f"{refused / count:.1%}", f"{row['bias']:+.3f}", f"{row['rmse']:.3f}",
-                f"{100 * row['coverage']:.1f} ± {100 * row['coverage_mcse']:.1f}", f"{z['mean']:+.2f}", f"{z['sd']:.2f}",
-                f"{z['skewness']:+.2f}", f"{z['excess_kurtosis']:+.2f}", f"{z['standard_normal_p']:.2f}",
-            ])  # fmt: skip
+            self.accuracy.append(
+                [
+                    log,
+                    name,
+                    assumptions,
+                    f"{count:,}",
+                    f"{refused / count:.1%}",
+                    f"{row['bias']:+.3f}",
+                    f"{row['rmse']:.3f}",
+                    f"{100 * row['coverage']:.1f} ± {100 * row['coverage_mcse']:.1f}",
+                    f"{z['mean']:+.2f}",
+                    f"{z['sd']:.2f}",
+                    f"{z['skewness']:+.2f}",
+                    f"{z['excess_kurtosis']:+.2f}",
+                    f"{z['standard_normal_p']:.2f}",
+                ]
+            )
             self.accuracy[-1] = [cell.replace("+nan", "–").replace("nan", "–") for cell in self.accuracy[-1]]
             own = checks.loc[name] if name in checks.index else checks.iloc[:0]
             if assumptions == HOLD and len(own):
@@ -283,10 +309,15 @@ def choice() -> None:
         "normal, 90% choose nothing": {"preferences": Normal(), "outside": 4.7},
         "Gumbel, position effect": {"preferences": Gumbel(0.78), "position_effect": 0.5},
         "normal, personalised scores, 2,000 users, 60% rated": {
-            "preferences": Normal(), "score_noise": 0, "personalisation": 0.5, "users": 2000, "generosity": 0.5, "rated": 0.6,
+            "preferences": Normal(),
+            "score_noise": 0,
+            "personalisation": 0.5,
+            "users": 2000,
+            "generosity": 0.5,
+            "rated": 0.6,
         },
         "normal, 2,000 visits": {"preferences": Normal(), "visits": 2000},
-    }.items():  # fmt: skip
+    }.items():
         section.study(log, partial(worlds.impressions, **settings), valid)
     parts = {
         "NaiveMean, differences": _naive_differences,

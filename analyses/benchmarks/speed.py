@@ -102,7 +102,10 @@ def main(words: list[str]) -> None:
                 "mabwiser",
             )
         )
-        machine = f"Measured on {os.cpu_count()} cores of an {processor[0]}, with Python {sys.version.split()[0]}, {libraries}."
+        machine = (
+            f"Measured on {os.cpu_count()} cores of an {processor[0]}, with "
+            f"Python {sys.version.split()[0]}, {libraries}."
+        )
         write_table("speed", ["Work", "Time", "Peak memory", "Peer", "selbias is faster by"], rows, machine)
 
 

@@ -282,7 +282,8 @@ def analyze_file(kind: str, rows: int) -> Calls:
         # In a process of its own, or the command would inherit the memory that this takes.
         _run(
             "-c",
-            f"from analyses.benchmarks.speed_cases import _write_log; _write_log({kind!r}, {rows}, {str(path)!r})",
+            "from analyses.benchmarks.speed_cases import _write_log; "
+            f"_write_log({kind!r}, {rows}, {str(path)!r})",
         )
     return {"selbias": partial(_run, "-m", "selbias", "analyze", path, "--out", SCRATCH / "out", *options)}
 

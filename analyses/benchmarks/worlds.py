@@ -79,7 +79,9 @@ def one_arm(
     leak: float = 0,
     clusters: int = 0,
 ) -> SimpleNamespace:
-    """1,000 rows with heteroskedastic noise and an expected first-stage F of `f`. `leak` is z0's own effect."""
+    """1,000 rows with heteroskedastic noise and an expected first-stage F of `f`. `leak` is z0's
+    own effect.
+    """
     random, rows = np.random.default_rng(seed), 1000
     shop = np.arange(rows) % (clusters or rows)
     z, shocks = (

@@ -1,4 +1,6 @@
-"""Greedy OLS is right with exogenous noise. With endogenous noise, random arms remove only part of its bias."""
+"""Greedy OLS is right with exogenous noise. With endogenous noise, random arms remove only part of
+its bias.
+"""
 
 from dataclasses import replace
 

@@ -26,5 +26,8 @@ class ArmOLS(BanditEstimator):
         return sums, Equations.by_arm(model, sums.design, sums.grams, "")
 
     def _infer(self, log: BanditLog, sums: Sums, equations: Equations, **description: Any) -> BanditResult:
-        caveat = "Nothing is corrected, so the bias shown is zero by construction. Measuring it needs an instrument."
+        caveat = (
+            "Nothing is corrected, so the bias shown is zero by construction. "
+            "Measuring it needs an instrument."
+        )
         return least_squares_result(sums, equations, caveat=caveat, **description)

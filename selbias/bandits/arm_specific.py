@@ -73,7 +73,9 @@ class ArmSpecific2SLS(InstrumentedEstimator):
         if check is None or check.status != "pass" or (overstates and check.pvalue < 0.05):
             model = replace(sums.model, constant=True)
             size = len(model.instrument_names) + int(np.clip(np.sqrt(log.nobs) / 3, 10, 45))
-            design = Design.of(model, log.reduce(partial(distributions, model), "Placing knots"), size)
+            design = Design.of(
+                model, log.reduce(partial(distributions, model), "Placing knots"), size, quadratic=True
+            )
             check = self._judge(summarise(log, model, design, "robust"), robust=True)
         return check
 
@@ -93,8 +95,10 @@ class ArmSpecific2SLS(InstrumentedEstimator):
             min(1, 2 * tests * special.stdtr(max(dof, 1), -abs(z[arm, term]))),
             abs(correlations[arm, term]) > _CORRELATION_THAT_MATTERS,
             "The endogenous covariates do not predict the arm.",
-            f"The endogenous covariate {term_names(False, sums.model.endog)[term]!r} predicts arm {sums.model.arms[arm]!r} (partial "
-            f"correlation {correlations[arm, term]:.2f}), as under a greedy policy, so each arm's rows are selected on the noise. {remedy}",
+            f"The endogenous covariate {term_names(False, sums.model.endog)[term]!r} "
+            f"predicts arm {sums.model.arms[arm]!r} (partial "
+            f"correlation {correlations[arm, term]:.2f}), as under a greedy policy, so "
+            f"each arm's rows are selected on the noise. {remedy}",
         )
 
 

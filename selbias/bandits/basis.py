@@ -22,7 +22,11 @@ class Atom(NamedTuple):
 
 
 def expansion(
-    plain: Sequence[list[Atom]], n_exog: int, distributions: Mapping[int, Distribution], wanted: int
+    plain: Sequence[list[Atom]],
+    n_exog: int,
+    distributions: Mapping[int, Distribution],
+    wanted: int,
+    quadratic: bool,
 ) -> list[tuple[Atom, ...]]:
     """About `wanted` further columns, with as few knots as will give them, simplest columns first.
 
@@ -37,7 +41,12 @@ def expansion(
             _ramps(column, distributions[column].knots(count)) if column in distributions else []
             for column in range(len(plain))
         ]
-        columns = [(atom,) for atoms in ramps for atom in atoms] + _products(plain, ramps, across)
+        columns: list[tuple[Atom, ...]] = [(atom,) for atoms in ramps for atom in atoms]
+        if quadratic:
+            columns += [
+                (atom, atom) for own, atoms in zip(plain, ramps, strict=True) if atoms for atom in own + atoms
+            ]
+        columns += _products(plain, ramps, across)
         if len(columns) >= wanted:
             break
     else:

@@ -140,9 +140,16 @@ def _residuals(
 
 @numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def _add_grams(
-    raw: np.ndarray, group: np.ndarray, atoms: np.ndarray, factors: np.ndarray, offsets: np.ndarray,
-    directions: np.ndarray, weighted: np.ndarray, pairs: np.ndarray, sums: np.ndarray,
-) -> None:  # fmt: skip
+    raw: np.ndarray,
+    group: np.ndarray,
+    atoms: np.ndarray,
+    factors: np.ndarray,
+    offsets: np.ndarray,
+    directions: np.ndarray,
+    weighted: np.ndarray,
+    pairs: np.ndarray,
+    sums: np.ndarray,
+) -> None:
     parts, u, residuals = (
         np.empty((len(atoms), _TILE)),
         np.empty((len(factors), _TILE)),
@@ -177,9 +184,16 @@ def _add_grams(
 
 @numba.njit(cache=True, nogil=True)
 def _add_to_cells(
-    raw: np.ndarray, group: np.ndarray, atoms: np.ndarray, factors: np.ndarray, offsets: np.ndarray,
-    directions: np.ndarray, weighted: np.ndarray, cell: np.ndarray, sums: np.ndarray,
-) -> None:  # fmt: skip
+    raw: np.ndarray,
+    group: np.ndarray,
+    atoms: np.ndarray,
+    factors: np.ndarray,
+    offsets: np.ndarray,
+    directions: np.ndarray,
+    weighted: np.ndarray,
+    cell: np.ndarray,
+    sums: np.ndarray,
+) -> None:
     parts, u, residuals = (
         np.empty((len(atoms), _TILE)),
         np.empty((len(factors), _TILE)),

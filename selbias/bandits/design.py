@@ -89,20 +89,25 @@ class Design:
 
     @classmethod
     def of(
-        cls, model: Model, distributions: Mapping[int, Distribution] | None = None, size: int = 0
+        cls,
+        model: Model,
+        distributions: Mapping[int, Distribution] | None = None,
+        size: int = 0,
+        quadratic: bool = False,
     ) -> "Design":
         """With the `distributions` of the numeric variables, expand the instruments to about `size`."""
         plain = [
-            [Atom(column, -np.inf, np.inf, variable.mean * model.constant)] if variable.levels is None
+            [Atom(column, -np.inf, np.inf, variable.mean * model.constant)]
+            if variable.levels is None
             else [Atom(column, code, code, 0.0) for code in range(1, len(variable.levels))]
             for column, variable in enumerate([*model.exog, *model.instruments, *model.endog])
-        ]  # fmt: skip
+        ]
         outside = len(model.exog) + len(model.instruments)
         given = [()] * model.constant + [(atom,) for atoms in plain[:outside] for atom in atoms]
         added = (
             []
             if distributions is None
-            else expansion(plain[:outside], len(model.exog), distributions, size - len(given))
+            else expansion(plain[:outside], len(model.exog), distributions, size - len(given), quadratic)
         )
         endog = [(atom,) for atoms in plain[outside:] for atom in atoms]
         columns = [*given, *added, *endog, (Atom(len(plain), -np.inf, np.inf, 0.0),)]

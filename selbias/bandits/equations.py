@@ -129,15 +129,18 @@ class TwoStage:
         self.instrument_counts = self.instruments.any(axis=(1, 2)).sum(axis=1)
         if self.instrument_counts.min() < self.size:
             raise AssumptionError(
-                f"The model is not identified: {self.size} coefficients need as many independent instruments, and "
-                f"there are {self.instrument_counts.min()}, counting the constant and the exogenous covariates. "
+                f"The model is not identified: {self.size} coefficients need "
+                "as many independent instruments, and "
+                f"there are {self.instrument_counts.min()}, counting the "
+                "constant and the exogenous covariates. "
                 f"{equations.advice}"
             )
         self.first_stage = cross(self.instruments, self.grams, self.regressors)
         left, self.correlations, right = np.linalg.svd(self.first_stage)
         if self.correlations.min() < 1e-7:
             raise AssumptionError(
-                f"The model is not identified: the instruments say nothing about some combination of the covariates. {equations.advice}"
+                "The model is not identified: the instruments say nothing about some "
+                f"combination of the covariates. {equations.advice}"
             )
         # The instruments split into the combinations that predict X and the spare ones that test the model.
         self.used, self.spare, self.axes = left[..., : self.size], left[..., self.size :], transpose(right)

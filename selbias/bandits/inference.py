@@ -45,7 +45,8 @@ def require_variation(sums: Sums, fewest_rows: int) -> None:
         label = model.arms[arm]
         if sizes[arm] < fewest_rows:
             raise AssumptionError(
-                f"Arm {label!r} has too few rows to estimate: {sizes[arm]}, and this model needs at least {fewest_rows}. "
+                f"Arm {label!r} has too few rows to estimate: {sizes[arm]}, and "
+                f"this model needs at least {fewest_rows}. "
                 "Collect more, leave the arm out, or give its reward with known."
             )
         if separate[arm].all():
@@ -59,11 +60,13 @@ def require_variation(sums: Sums, fewest_rows: int) -> None:
                 if n == 0
             ]:
                 raise AssumptionError(
-                    f"Category {absent[0]!r} of {variable.name!r} is absent from arm {label!r}, so its effect there cannot "
+                    f"Category {absent[0]!r} of {variable.name!r} is absent from "
+                    f"arm {label!r}, so its effect there cannot "
                     "be estimated. Merge it with another category, or drop its rows."
                 )
         raise AssumptionError(
-            f"In arm {label!r}, {model.terms[separate[arm].argmin()]!r} is constant or a combination of the other "
+            f"In arm {label!r}, {model.terms[separate[arm].argmin()]!r} is "
+            "constant or a combination of the other "
             "covariates (collinear), so the model is not identified. Remove it."
         )
 

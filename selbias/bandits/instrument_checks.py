@@ -32,7 +32,8 @@ def check_rank(strength: Strength, places: Sequence[str], advice: str) -> Check:
             "The instruments move every combination of the covariates.",
         )
     message = (
-        f"The model is not identified{places[worst]}: the instruments are too weak to move some combination of "
+        f"The model is not identified{places[worst]}: the instruments "
+        "are too weak to move some combination of "
         f"the covariates (rank test p = {pvalue:.2g}). {advice}"
     )
     return Check("joint rank", "fail", statistic, pvalue, message)
@@ -45,8 +46,10 @@ def check_first_stage(strength: Strength, names: Sequence[str], instrumented: np
     message = f"The smallest conditional first-stage F is {f[weakest]:.4g}, for {names[weakest]}."
     if strength.weak.any():
         message += (
-            f" That is weak for this many instruments, so {strength.weak.sum()} of the intervals are widened to take in "
-            "their Anderson-Rubin sets, and their standard errors are too small. Stronger instruments or more "
+            f" That is weak for this many instruments, so {strength.weak.sum()} "
+            "of the intervals are widened to take in "
+            "their Anderson-Rubin sets, and their standard errors are "
+            "too small. Stronger instruments or more "
             "randomized rows would narrow them."
         )
     elif f[weakest] < WEAK_F:
@@ -65,7 +68,9 @@ def check_first_stage(strength: Strength, names: Sequence[str], instrumented: np
 def check_overidentification(
     fit: TwoStage, meat: Meat, rows: np.ndarray, clusters: int | None, places: Sequence[str]
 ) -> Check:
-    """Hansen's J, which is Sargan's statistic when errors are unadjusted. `meat`'s first pair is the 2SLS residual's."""
+    """Hansen's J, which is Sargan's statistic when errors are unadjusted. `meat`'s first pair is
+    the 2SLS residual's.
+    """
     name, dof = "over-identification", fit.instrument_counts - fit.size
     if not dof.any():
         return note(
@@ -88,7 +93,8 @@ def check_overidentification(
         not exact_fit
         and (moments[worst] ** 2).sum() > noise * (_MISFIT_THAT_MATTERS + dof[worst] / rows[worst]),
         "The instruments agree with each other.",
-        f"The instruments disagree{places[worst]}: one of them affects the reward directly, or the reward is not "
+        f"The instruments disagree{places[worst]}: one of them affects "
+        "the reward directly, or the reward is not "
         "linear in the covariates. Drop the suspect instrument, or add the missing covariate or term.",
     )
 

@@ -18,7 +18,8 @@ from selbias.logs.source import Source
 from selbias.summaries import Distribution
 
 _ADVICE = (
-    "Joint 2SLS learns from how the arm moves with the instruments. If the arms were random, use ArmSpecific2SLS. "
+    "Joint 2SLS learns from how the arm moves with the instruments. If "
+    "the arms were random, use ArmSpecific2SLS. "
     'Otherwise mark any exploration rows with randomized, try basis="splines", or add a stronger instrument.'
 )
 

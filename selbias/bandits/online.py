@@ -41,10 +41,21 @@ class Learner(NamedTuple):
         slots = np.full(arms, -1)
         slots[model.free] = np.arange(0, size, terms)
         return cls(
-            design.atoms, design.factors, design.offsets, np.append(design.regressors, design.width - 1), slots,
-            design.given, design.basis, design.condense_below * condense, np.zeros(arms), np.zeros((2 * arms, design.width, design.width)),
-            np.zeros((size + 1, size + 1)), np.zeros((arms, terms + 1, terms + 1)), np.zeros(size), np.zeros((size, size)),
-        )  # fmt: skip
+            design.atoms,
+            design.factors,
+            design.offsets,
+            np.append(design.regressors, design.width - 1),
+            slots,
+            design.given,
+            design.basis,
+            design.condense_below * condense,
+            np.zeros(arms),
+            np.zeros((2 * arms, design.width, design.width)),
+            np.zeros((size + 1, size + 1)),
+            np.zeros((arms, terms + 1, terms + 1)),
+            np.zeros(size),
+            np.zeros((size, size)),
+        )
 
 
 @numba.njit(cache=True, nogil=True)

@@ -80,7 +80,8 @@ class IVGreedy:
             or not levels.keys() <= set(self._names)
         ):
             raise ValueError(
-                "IVGreedy needs endog and instruments, each column in one role, and categories for those columns only."
+                "IVGreedy needs endog and instruments, each column in one role, "
+                "and categories for those columns only."
             )
         limits.enforce(len(self.arms), limits.ARMS, "arms", "Group them.")
         variables = ([Variable(name, levels=levels.get(name)) for name in names] for names in roles)
@@ -157,7 +158,8 @@ class IVGreedy:
         """The current estimates with robust standard errors and checks, as from `Joint2SLS`."""
         if self._learner is None or self._design is None:
             raise AssumptionError(
-                f"IVGreedy is still exploring, with {sum(self._sizes)} of {self.explore} rewards in. Ask again later."
+                f"IVGreedy is still exploring, with {sum(self._sizes)} of "
+                f"{self.explore} rewards in. Ask again later."
             )
         used = np.repeat([True, self._keeps_exploration()], len(self.arms))
         grams, sizes = self._learner.grams * used[:, None, None], np.array(self._sizes) * used
@@ -300,7 +302,8 @@ class IVGreedy:
             return _number(row[name], name)
         if row[name] not in self._levels[name]:
             raise LogError(
-                f"Column {name!r} holds {row[name]!r}, which is not among its categories: {listing(self._levels[name])}."
+                f"Column {name!r} holds {row[name]!r}, which is not among its "
+                f"categories: {listing(self._levels[name])}."
             )
         return self._levels[name][row[name]]
 

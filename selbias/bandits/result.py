@@ -54,7 +54,9 @@ class BanditResult(Result):
         return pd.Series(self._weak_sets(level), self.index[self.weak], dtype=object, name="anderson_rubin")
 
     def predict(self, frame: Log) -> pd.DataFrame:
-        """The expected reward of every arm, a column each. Takes a frame or one row; incomplete rows give NaN."""
+        """The expected reward of every arm, a column each. Takes a frame or one row; incomplete
+        rows give NaN.
+        """
         if isinstance(frame, Mapping | pd.Series):
             frame = pd.DataFrame([frame])
         source = Source(frame)

@@ -29,7 +29,9 @@ def quadratic(moments: np.ndarray, covariances: np.ndarray) -> np.ndarray:
 
 
 def score_tail(statistic: np.ndarray, dof: np.ndarray, clusters: int | None) -> np.ndarray:
-    """The p-value of a score statistic: chi-square, or Hotelling's law given clusters. NaN if they are too few."""
+    """The p-value of a score statistic: chi-square, or Hotelling's law given clusters. NaN if they
+    are too few.
+    """
     statistic = statistic.clip(0)
     if clusters is None:
         return special.chdtrc(dof, statistic)

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 FEWEST_ROWS = 30
 CAVEAT = (
     "Resampling treats the log as fixed, so it cannot see non-normality that comes from adaptive collection, "
-    "where earlier rewards or ratings decided what was shown later. Simulate the policy with monte_carlo for that."
+    "where earlier rewards or ratings decided what was shown later. "
+    "Simulate the policy with monte_carlo for that."
 )
 
 
@@ -102,7 +103,9 @@ class Normality:
         return summarise_normality(self)
 
     def plot(self, parameters: list[Any] | None = None, ax: "Axes | None" = None) -> "Axes":
-        """A QQ plot of some `parameters`: by default those furthest from normal among the ones with enough rows."""
+        """A QQ plot of some `parameters`: by default those furthest from normal among the ones with
+        enough rows.
+        """
         from selbias.report.study_figures import qq
 
         if parameters is None:

@@ -1,4 +1,6 @@
-"""Bias, spread and coverage over replications, each with its Monte Carlo error (Morris, White and Crowther, 2019)."""
+"""Bias, spread and coverage over replications, each with its Monte Carlo error (Morris, White and
+Crowther, 2019).
+"""
 
 import numpy as np
 

@@ -6,7 +6,9 @@ _FEWEST = 20
 
 
 def describe(z: np.ndarray, independent: np.ndarray | None = None) -> dict[str, float]:
-    """Moments of `z`, and p-values from its `independent` part: two tests of shape, and one against N(0, 1)."""
+    """Moments of `z`, and p-values from its `independent` part: two tests of shape, and one against
+    N(0, 1).
+    """
     from scipy import stats
     from statsmodels.stats.stattools import jarque_bera
 

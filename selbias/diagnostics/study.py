@@ -148,7 +148,9 @@ class Study:
 
     @cached_property
     def performance(self) -> pd.DataFrame:
-        """Bias, RMSE, spread, mean standard error over spread, and coverage, with Monte Carlo errors (``_mcse``)."""
+        """Bias, RMSE, spread, mean standard error over spread, and coverage, with Monte Carlo
+        errors (``_mcse``).
+        """
         estimates = self.estimates.assign(error=lambda table: table["estimate"] - table["truth"])
         table = self._by_parameter(estimates, ["error", "std_error", "covered"], performance.measure)
         statuses = self.fits.assign(
@@ -160,7 +162,9 @@ class Study:
 
     @cached_property
     def normality(self) -> pd.DataFrame:
-        """Moments of the studentised estimates, and p-values. Overall tests take one parameter from each replication."""
+        """Moments of the studentised estimates, and p-values. Overall tests take one parameter from
+        each replication.
+        """
 
         def describe(z: np.ndarray) -> dict[str, float]:
             return shape.describe(z.ravel(), z[np.arange(len(z)), np.arange(len(z)) % z.shape[1]])
@@ -174,7 +178,9 @@ class Study:
 
     @property
     def checks(self) -> pd.DataFrame:
-        """How often each check warned, failed, and had p under 0.05. Failures show only with ``strict=False``."""
+        """How often each check warned, failed, and had p under 0.05. Failures show only with
+        ``strict=False``.
+        """
         rows = [
             (
                 fit.estimator,

@@ -69,10 +69,11 @@ class BanditLog:
         self.weighted = "propensity" in fields
         self.reward_mean = sums["reward"] / self.nobs
         self.variables = [
-            Variable(str(field.column), levels=tuple(tidy[role].tolist())) if role in tidy
+            Variable(str(field.column), levels=tuple(tidy[role].tolist()))
+            if role in tidy
             else Variable(str(field.column), sums[role] / self.nobs)
             for role, field in zip(roles, variables, strict=True)
-        ]  # fmt: skip
+        ]
         self._to_batch = partial(_to_batch, [*roles, "reward"], raw)
         self._batch = None if self._reader.rows is None else self._to_batch(self._reader.rows)
 

@@ -52,7 +52,9 @@ class Slates:
 def read_slates(
     source: Source, columns: Mapping[str, str | None], extras: Mapping[str, Field], needed_by: str
 ) -> Slates:
-    """`columns` maps event, item, score, chosen, rating and, if wanted, position, user and time to their names."""
+    """`columns` maps event, item, score, chosen, rating and, if wanted, position, user and time to
+    their names.
+    """
     fields = {
         "event": source.field(columns["event"], "event", "label"),
         "item": source.field(columns["item"], "item", "label"),
@@ -99,10 +101,11 @@ def read_slates(
         user = by_slot[starts[:-1]]
         reject("user", by_slot != np.repeat(user, np.diff(starts)), "names two users in one visit")
     others = {
-        str(field.column): rows.numbers[role][order] if role in rows.numbers
+        str(field.column): rows.numbers[role][order]
+        if role in rows.numbers
         else rows.labels[role].sorted(source.from_text)[order]
         for role, field in extras.items()
-    }  # fmt: skip
+    }
     time = rows.numbers["time"][order[chosen]] if "time" in rows.numbers else None
     score = rows.numbers["score"][order]
     position = None if position is None else position[order]

@@ -23,7 +23,8 @@ from selbias.results import BernoulliResult
 from selbias.summaries import Tally, group_products
 
 _RANK_ADVICE = (
-    "Either tastes are continuous or some items were out of reach. Log whole slates, for ChoiceDebiaser or this "
+    "Either tastes are continuous or some items were out of reach. Log "
+    "whole slates, for ChoiceDebiaser or this "
     "estimator, or ask for relative feedback."
 )
 _SLATE_ADVICE = "If tastes are continuous, use ChoiceDebiaser."
@@ -238,7 +239,8 @@ def _rank_sums(rows: Rows) -> tuple[np.ndarray, dict[str, Any]]:
 def _estimate_bonus(gap: Gap) -> tuple[float, float, Check]:
     if gap.values[2] < 0.01:
         raise AssumptionError(
-            "The bonus cannot be estimated: that needs items rated both at the top and below it, and top choices "
+            "The bonus cannot be estimated: that needs items rated both "
+            "at the top and below it, and top choices "
             "by users who liked nothing. Set bonus to the rating points that liking an item adds."
         )
     bonus = gap.values[1] / gap.values[2]
@@ -258,12 +260,15 @@ def _estimate_bonus(gap: Gap) -> tuple[float, float, Check]:
 
 
 def _check_lock_in(observed: np.ndarray) -> list[Check]:
-    """Ranks cannot tell users who like nothing, or everything, from a top item that nothing else can reach."""
+    """Ranks cannot tell users who like nothing, or everything, from a top item that nothing else
+    can reach.
+    """
     share = observed[1:].sum() / observed.sum()
     if not 0 < share < 0.03:
         return []
     message = (
-        f"Only {share:.2%} of choices are below rank 1, as when the top item has pulled out of the others' reach. "
+        f"Only {share:.2%} of choices are below rank 1, as when the top "
+        "item has pulled out of the others' reach. "
         "Log whole slates, or ask for relative feedback."
     )
     return [note("choices below the top", "fail", message, share)]
@@ -272,7 +277,10 @@ def _check_lock_in(observed: np.ndarray) -> list[Check]:
 def _check_identified(likes: _Likes) -> Check:
     name, error = "p is identified", likes.top_error
     if likes.rank_counts[0][1:].sum() == 0:
-        message = "Every choice is at rank 1, as it would be if users liked everything or nothing. Ask for relative feedback."
+        message = (
+            "Every choice is at rank 1, as it would be if users liked everything "
+            "or nothing. Ask for relative feedback."
+        )
         return note(name, "fail", message, error)
     if np.isinf(error) or (len(likes.p) > 1 and error > 0.3):
         message = (

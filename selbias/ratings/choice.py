@@ -122,7 +122,9 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
         coefficients = control.choice.coefficients[alternatives.items :] / alternatives.units
         return ChoiceResult(
             estimator="ChoiceDebiaser",
-            estimand="Each item's quality: its rating by a user of average taste, among those to whom it is shown.",
+            estimand=(
+                "Each item's quality: its rating by a user of average taste, among those to whom it is shown."
+            ),
             items=slates.items[ratings.estimated],
             estimates=quality.values,
             errors=np.sqrt(quality.variances),

@@ -23,8 +23,10 @@ def check_identified(control: ControlFunction, level_error: float) -> Check:
     too_steady = variation < 0.05 and len(ratings.values) * variation**2 < 30
     if not control.restricted and (too_steady or not control.regression.influence[:, 0].any()):
         message = (
-            "Each item faces much the same rivals in every visit, so the log cannot tell how far taste lifts its ratings. "
-            'Vary the slates, or, if scores are in rating units and are all that users know, pass score_units="rating".'
+            "Each item faces much the same rivals in every visit, so the log "
+            "cannot tell how far taste lifts its ratings. "
+            "Vary the slates, or, if scores are in rating units and are all "
+            'that users know, pass score_units="rating".'
         )
         return note(name, "fail", message, variation)
     if control.restricted and not (control.slope > 0 and level_error < noise):
@@ -35,7 +37,10 @@ def check_identified(control: ControlFunction, level_error: float) -> Check:
             variation,
         )
     if level_error > 0.15 * noise:
-        message = f"The level of the qualities is uncertain (± {level_error:.2f}), their differences less so: see differences(). More visits or more varied slates would help."
+        message = (
+            f"The level of the qualities is uncertain (± {level_error:.2f}), their differences less "
+            "so: see differences(). More visits or more varied slates would help."
+        )
         if control.surprise.any():
             message += " So would personalised=False, if the scores know nothing of each user's own taste."
         return note(name, "warn", message, variation)
@@ -60,7 +65,8 @@ def check_fit(choice: ChoiceFit) -> Check:
         two_sided(z),
         z**2 > 0.002 * len(choice.alternatives.taken),
         f"{explained}, and shows no sign of a missing curve.",
-        f"{explained}, but choices do not follow its index in a straight line. Put the scores on another scale, "
+        f"{explained}, but choices do not follow its index in a straight "
+        "line. Put the scores on another scale, "
         "such as log-odds, or pass what else moves the choice as choice_only.",
     )
     return check._replace(status="warn") if check.status == "fail" else check
@@ -82,11 +88,20 @@ def family_doubt(used: ControlFunction, other: ControlFunction) -> tuple[float, 
     departs = pvalue < WARN_LEVEL
     doubt = gap * np.sqrt(1 if departs else special.expit(other.choice.evidence - used.choice.evidence))
     spread = np.std(used.quality - other.quality)
-    message = f"Gumbel and normal tastes put the level {gap:.2f} apart, and differences between items {spread:.2f} apart. "
+    message = (
+        f"Gumbel and normal tastes put the level {gap:.2f} apart, and "
+        f"differences between items {spread:.2f} apart. "
+    )
     if departs:
-        message += f"The log departs from {used.choice.family} tastes, so the level is fragile and every interval is widened for it. Rely on differences()."
+        message += (
+            f"The log departs from {used.choice.family} tastes, so the level is fragile and "
+            "every interval is widened for it. Rely on differences()."
+        )
     elif doubt > gap / 4:
-        message += "The log cannot tell which is right, so the level is fragile and every interval is widened for it. Rely on differences()."
+        message += (
+            "The log cannot tell which is right, so the level is fragile and every "
+            "interval is widened for it. Rely on differences()."
+        )
     else:
         message += f"The log favours {used.choice.family} tastes, and the level rests on that."
     return doubt, Check("taste family", "warn" if doubt > gap / 4 else "pass", float(gap), pvalue, message)
@@ -117,5 +132,8 @@ def check_continuous(control: ControlFunction) -> Check:
     advantage += len(ratings.values) / 2 * np.log(misfits[0] / misfits[1])
     if advantage <= 0:
         return note(CONTINUOUS, "pass", "Continuous tastes fit better than like-or-not tastes.", -advantage)
-    message = f"Like-or-not tastes fit this log better than continuous ones, by {advantage:.1f} in log-likelihood. Use BernoulliDebiaser."
+    message = (
+        f"Like-or-not tastes fit this log better than continuous ones, by {advantage:.1f} "
+        "in log-likelihood. Use BernoulliDebiaser."
+    )
     return note(CONTINUOUS, "fail" if advantage > _DECISIVE else "warn", message, -advantage)

@@ -95,9 +95,15 @@ def _log_cdf(table: np.ndarray, z: float) -> tuple[float, float, float]:
 
 @numba.njit(cache=True, nogil=True, fastmath=True)
 def _normal(
-    index: np.ndarray, starts: np.ndarray, taken: np.ndarray, table: np.ndarray,
-    by_visit: np.ndarray, gradient: np.ndarray, w: np.ndarray, v: np.ndarray,
-) -> None:  # fmt: skip
+    index: np.ndarray,
+    starts: np.ndarray,
+    taken: np.ndarray,
+    table: np.ndarray,
+    by_visit: np.ndarray,
+    gradient: np.ndarray,
+    w: np.ndarray,
+    v: np.ndarray,
+) -> None:
     nodes, widest = len(_NODES), np.diff(starts).max()
     mass, first, second = np.empty(nodes), np.empty((widest, nodes)), np.empty((widest, nodes))
     for visit, own in enumerate(taken):

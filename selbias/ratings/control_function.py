@@ -45,7 +45,8 @@ class Ratings:
 
     @cached_property
     def period(self) -> np.ndarray:
-        """Each rating's item and, given times, the item's age: its first 4 ratings, the next 12, the next 48, ...
+        """Each rating's item and, given times, the item's age: its first 4 ratings, the next 12,
+        the next 48, ...
 
         Slopes come from within periods. A young item's score drifts for reasons other than the user's
         taste, and would otherwise pass for personalisation.

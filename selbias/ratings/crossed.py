@@ -57,9 +57,12 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
 
     def _fit(self, source: Source) -> CrossedEffectsResult:
         features = {
-            side: {f"{side} feature {position}": source.field(name, f"{side} feature", "covariate") for position, name in enumerate(as_list(names))}
+            side: {
+                f"{side} feature {position}": source.field(name, f"{side} feature", "covariate")
+                for position, name in enumerate(as_list(names))
+            }
             for side, names in (("user", self.user_features), ("item", self.item_features))
-        }  # fmt: skip
+        }
         fields = {
             "user": source.field(self.user, "user", "label"),
             "item": source.field(self.item, "item", "label"),
@@ -91,7 +94,8 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
         kept = independent(whitening(products[:-1, :-1]))
         if counts.sum() <= max(*shape, kept.sum()) or min(shape) < 2:
             raise AssumptionError(
-                "User and item effects cannot be told from noise: that needs users who rated several items and "
+                "User and item effects cannot be told from noise: that "
+                "needs users who rated several items and "
                 "items rated by several users. Use NaiveMean, or log ranks, slates or relative feedback."
             )
         with_rating = np.append(kept, True)
@@ -149,9 +153,12 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
             len(terms), limits.COLUMNS, "feature terms", "Use fewer features, or fewer categories."
         )
         names = [
-            " × ".join([*["self-selected"] * chosen, *of_user.names[u - 1 : u] * bool(u), *[item_names[i]] * bool(i)]) or "mean"
+            " × ".join(
+                [*["self-selected"] * chosen, *of_user.names[u - 1 : u] * bool(u), *[item_names[i]] * bool(i)]
+            )
+            or "mean"
             for u, i, chosen in terms
-        ]  # fmt: skip
+        ]
         by_user = np.column_stack([np.ones(shape[0]), of_user.centred()])
         by_item = np.column_stack([*item_columns.values(), of_item.centred()])
         return _Terms(names, by_user, by_item, *map(np.array, zip(*terms, strict=True)))
@@ -199,7 +206,9 @@ class _Terms:
 def _rating_table(
     user: np.ndarray, item: np.ndarray, rating: np.ndarray, shape: tuple[int, int]
 ) -> sparse.csr_array:
-    """Users by items. Repeats share the user's taste for the item, so they count as one rating, their mean."""
+    """Users by items. Repeats share the user's taste for the item, so they count as one rating,
+    their mean.
+    """
     cells = user.astype(np.int32), item.astype(np.int32)
     table = sparse.csr_array((rating, cells), shape)
     if table.nnz < len(rating):
@@ -216,9 +225,15 @@ def _checks(randomized: int, repeats: int, variances: np.ndarray) -> tuple[Check
             )
         ]
     if repeats:
-        message = f"{repeats:,} rows repeat a user's rating of an item. Each user's ratings of an item were averaged."
+        message = (
+            f"{repeats:,} rows repeat a user's rating of an item. Each "
+            "user's ratings of an item were averaged."
+        )
         checks.append(note("repeat ratings", "warn", message, repeats))
     if variances[1] < 1e-3 * variances[2]:
-        message = "Items differ no more than noise explains, so all are shrunk together and the intervals are too narrow. More ratings would help."
+        message = (
+            "Items differ no more than noise explains, so all are shrunk together and the "
+            "intervals are too narrow. More ratings would help."
+        )
         checks.append(note("item variance", "warn", message, variances[1]))
     return tuple(checks)

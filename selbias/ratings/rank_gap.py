@@ -54,7 +54,10 @@ class Gap:
             )
         gap, expected = self.values[1], bonus * self.values[2]
         doubt = Gap(self.values, np.hypot(self.error, expected_error))
-        seen = f"An item's ratings below the top exceed those at the top by {gap:.2f}, and a bonus of {bonus:g} implies {expected:.2f}."
+        seen = (
+            f"An item's ratings below the top exceed those at the top by {gap:.2f}, "
+            f"and a bonus of {bonus:g} implies {expected:.2f}."
+        )
         return judge(
             "rating gap",
             gap,

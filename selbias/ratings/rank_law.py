@@ -115,6 +115,7 @@ def check_ranks(observed: np.ndarray, expected: np.ndarray, advice: str) -> Chec
         "The chosen ranks follow the fitted law."
         if len(starts) > 2
         else "There are too few ranks to test the law.",
-        f"The chosen ranks do not follow the law of like-or-not tastes: {misplaced:.0%} of choices are at other "
+        "The chosen ranks do not follow the law of like-or-not tastes: "
+        f"{misplaced:.0%} of choices are at other "
         f"ranks than it expects. {advice}",
     )

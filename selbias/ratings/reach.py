@@ -102,7 +102,8 @@ class Visits:
             chi2_tail(statistic, len(seen)),
             spread > 0.1,
             "Items are picked as often as one p for all of them predicts.",
-            f"Items differ in how often they are liked: their picks stray by about {spread:.0%} from what one p "
+            "Items differ in how often they are liked: their picks stray "
+            f"by about {spread:.0%} from what one p "
             'predicts. Use BernoulliDebiaser(p="item"), or ChoiceDebiaser if tastes are continuous.',
         )
 
@@ -129,7 +130,8 @@ def read_visits(slates: Slates, bonus: float | None) -> tuple[Visits, Check]:
     check = note("reach", "pass", "Choices stay within the bonus of the top score.", too_far.mean())
     if too_far.sum() > max(2, 0.002 * len(too_far)):
         message = (
-            f"{too_far.mean():.1%} of choices score more than the bonus ({bonus:g}) below the top, which like-or-not "
+            f"{too_far.mean():.1%} of choices score more than the bonus "
+            f"({bonus:g}) below the top, which like-or-not "
             'tastes forbid. Use ChoiceDebiaser for continuous tastes, or bonus="estimate" for other units.'
         )
         check = check._replace(status="fail", message=message)
@@ -173,7 +175,8 @@ def check_ties(visits: Visits, p_by_item: bool) -> Check:
     picks, doubtful = np.bincount(item), np.bincount(item, unordered[chose])
     if (doubtful > np.maximum(0.1 * picks, np.maximum(np.sqrt(picks), 5))).any():
         message = (
-            f"{unordered.sum():,} choices were among items with tied scores, and the correction depends on which "
+            f"{unordered.sum():,} choices were among items with tied scores, "
+            "and the correction depends on which "
             "was shown first. Add a position column with the displayed order."
         )
         return note("tied scores", "fail", message, unordered.sum())

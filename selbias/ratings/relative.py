@@ -102,7 +102,8 @@ def _untimed_check(products: np.ndarray) -> Check:
     )
     pvalue = two_sided(slope / np.sqrt(max(residual, 1e-30) / within[2, 2]))
     problem = (
-        f"Within an item, feedback + score moves with the score (slope {slope:.2f}). Scores that average past "
+        "Within an item, feedback + score moves with the score (slope "
+        f"{slope:.2f}). Scores that average past "
         "feedback can do this in a valid log. A time column that orders each item's ratings would settle it."
     )
     check = judge(_CHECK, slope, pvalue, abs(slope) > _SLOPE_THAT_MATTERS, _FINE, problem)
@@ -143,7 +144,8 @@ def _timed_check(reader: Reader, nobs: int) -> Check | None:
         return None
     slope = weights @ value / (weights @ score)
     problem = (
-        f"Within an item, feedback + score moves with the score (slope {slope:.2f}), so users are not answering "
+        "Within an item, feedback + score moves with the score (slope "
+        f"{slope:.2f}), so users are not answering "
         "against what they expected, or the two columns are in different units. Estimate from the ratings "
         "instead: ChoiceDebiaser with slates, BernoulliDebiaser with ranks, or CrossedEffectsEstimator."
     )

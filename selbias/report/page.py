@@ -24,7 +24,9 @@ _MOST_ROWS = 200
 def result_page(
     result: Result, source: str = "", reasons: Sequence[str] = (), impact: pd.Series | None = None
 ) -> str:
-    """The report on a result. `reasons` say why this estimator was used, and `impact` is a `decision_impact`."""
+    """The report on a result. `reasons` say why this estimator was used, and `impact` is a
+    `decision_impact`.
+    """
     figures = [
         _figure(
             selbias.report.estimates,

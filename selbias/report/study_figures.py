@@ -125,7 +125,9 @@ def bias_by_size(study: Study, ax: Axes | None = None) -> Axes:
 
 
 def regret(paths: Mapping[Any, Any], ax: Axes | None = None) -> Axes:
-    """Mean cumulative regret, with a 95% band for the mean. `paths` gives each name a run, or a list of runs or arrays."""
+    """Mean cumulative regret, with a 95% band for the mean. `paths` gives each name a run, or a
+    list of runs or arrays.
+    """
     ax = axes(ax)
     for (name, runs), colour in zip(paths.items(), colours(len(paths)), strict=True):
         curves = np.atleast_2d(

@@ -138,11 +138,13 @@ def _rating_finding(result: RatingResult) -> list[str]:
     bias, count = result.baseline - result.estimates, len(result.estimates)
     if np.isnan(bias).all() or not bias.any():
         return [
-            f"The {count:,} items' estimates run from {result.estimates.min():.2f} to {result.estimates.max():.2f}."
+            f"The {count:,} items' estimates run from {result.estimates.min():.2f} "
+            f"to {result.estimates.max():.2f}."
         ]
     if result.caveat:
         finding = [
-            f"The correction moves an item's average rating by {np.abs(bias).mean():.2f} on average, up or down, over {count:,} items."
+            f"The correction moves an item's average rating by {np.abs(bias).mean():.2f} "
+            f"on average, up or down, over {count:,} items."
         ]
     else:
         direction = "overstate" if bias.mean() > 0 else "understate"
@@ -154,7 +156,8 @@ def _rating_finding(result: RatingResult) -> list[str]:
     if moves["moved"].any():
         before, after = moves.iloc[0][["naive_rank", "rank"]]
         finding.append(
-            f"The largest move in the ranking is item {label(moves.index[0])}, from place {before:,} to {after:,}."
+            f"The largest move in the ranking is item {label(moves.index[0])}, "
+            f"from place {before:,} to {after:,}."
         )
         finding.append(f"Item {label(result.params.idxmax())} comes out best.")
     else:
@@ -181,17 +184,22 @@ def _bandit_finding(result: Any, impact: pd.Series | None) -> list[str]:
     if z[worst] > 1.96:
         finding = [
             f"Least squares misses {(z > 1.96).sum()} of the {len(z)} coefficients by more than chance.",
-            f"The clearest case is {label(term)} in arm {label(arm)}: {result.baseline[worst]:.3g} against a corrected "
-            f"{result.estimates[worst]:.3g}. The policy's own choices account for {result.feedback_bias[worst]:+.2g} of that gap of {bias[worst]:+.2g}.",
+            f"The clearest case is {label(term)} in arm {label(arm)}: "
+            f"{result.baseline[worst]:.3g} against a corrected "
+            f"{result.estimates[worst]:.3g}. The policy's own choices account for "
+            f"{result.feedback_bias[worst]:+.2g} of that gap of {bias[worst]:+.2g}.",
         ]
     if len(result.weak):
         finding.append(
-            f"The instruments are weak for {len(result.weak)} coefficients: read their intervals, not their standard errors."
+            f"The instruments are weak for {len(result.weak)} coefficients: read "
+            "their intervals, not their standard errors."
         )
     if impact is not None and len(result.arms) > 1:
         finding.append(
-            f"The corrected coefficients would change {impact['changed_share']:.1%} of the logged decisions. By their "
-            f"account those forwent a reward of {impact['reward_forgone']:,.1f}, or {impact['reward_forgone_per_decision']:.3g} a decision."
+            f"The corrected coefficients would change {impact['changed_share']:.1%} "
+            "of the logged decisions. By their "
+            f"account those forwent a reward of {impact['reward_forgone']:,.1f}, or "
+            f"{impact['reward_forgone_per_decision']:.3g} a decision."
         )
     return finding
 
@@ -212,7 +220,10 @@ def summarise_study(study: "Study") -> Summary:
         )
         sentence = f"{label(name)} gave too few estimates to judge"
         if row["replications"] > 1:
-            sentence = f"{label(name)} has an RMSE of {row['rmse']:.3g}, and its {study.level:.0%} intervals cover {'only ' if undercovers(row, study.level) else ''}{row['coverage']:.1%}"
+            sentence = (
+                f"{label(name)} has an RMSE of {row['rmse']:.3g}, and its {study.level:.0%} intervals "
+                f"cover {'only ' if undercovers(row, study.level) else ''}{row['coverage']:.1%}"
+            )
         finding.append(sentence + (f", with {unfitted} fits left out." if unfitted else "."))
     shape = study.normality.xs("(overall)", level="parameter")
     tables = [
@@ -248,7 +259,10 @@ def summarise_normality(normality: "Normality") -> Summary:
     table = normality.table
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in table["verdict"].value_counts().items())
     facts = {
-        "Resampled": f"by {normality.unit}, {len(normality.studentised):,} times; {normality.failed:,} more could not be fitted"
+        "Resampled": (
+            f"by {normality.unit}, {len(normality.studentised):,} times; "
+            f"{normality.failed:,} more could not be fitted"
+        )
     }
     shown = (
         table.iloc[np.lexsort((-table["n"], table["verdict"] != "not normal"))[:20]]

@@ -158,9 +158,17 @@ def _opening(
 
 
 def _learn(
-    scenario: Scenario, model: Model, policy: str, raw: np.ndarray, means: np.ndarray, arm: np.ndarray,
-    randomized: np.ndarray, opening: int, freeze_until: int, optimism: float,
-) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
+    scenario: Scenario,
+    model: Model,
+    policy: str,
+    raw: np.ndarray,
+    means: np.ndarray,
+    arm: np.ndarray,
+    randomized: np.ndarray,
+    opening: int,
+    freeze_until: int,
+    optimism: float,
+) -> tuple[np.ndarray, np.ndarray]:
     raw, noise = raw.copy(), raw[-1]
     if policy.startswith("ols"):
         raw = np.delete(raw, len(model.exog) + np.arange(len(model.instruments)), axis=0)
@@ -168,7 +176,8 @@ def _learn(
     raw[-1, :opening] += means[arm[:opening], np.arange(opening)]
     first = Batch(list(raw[:, :opening]), arm[:opening])
     joint = policy.startswith("iv")
-    # Knowing that the constant is 0, an IV agent keeps it only as an instrument. OLS agents fit it and ignore it.
+    # Knowing that the constant is 0, an IV agent keeps it only as an instrument. OLS agents fit it and
+    # ignore it.
     no_constant = scenario.acts_on_slope and not policy.startswith("ols")
     model = model if no_constant else centred_on(model, first)
     design = joint_design(model, "auto", lambda: distributions(model, first)) if joint else Design.of(model)
@@ -201,9 +210,20 @@ def _learn(
 
 @numba.njit(cache=True, nogil=True)
 def _play(
-    learner: online.Learner, raw: np.ndarray, noise: np.ndarray, means: np.ndarray, random_arm: np.ndarray, randomized: np.ndarray,
-    own: np.ndarray, opening: int, freeze_until: int, optimism: float, origin: np.ndarray, preferred: np.ndarray, beliefs: np.ndarray,
-) -> None:  # fmt: skip
+    learner: online.Learner,
+    raw: np.ndarray,
+    noise: np.ndarray,
+    means: np.ndarray,
+    random_arm: np.ndarray,
+    randomized: np.ndarray,
+    own: np.ndarray,
+    opening: int,
+    freeze_until: int,
+    optimism: float,
+    origin: np.ndarray,
+    preferred: np.ndarray,
+    beliefs: np.ndarray,
+) -> None:
     for step in range(len(noise)):
         if step >= opening:
             u, best = online.row_of(learner, raw, step), -np.inf

@@ -75,7 +75,8 @@ def marketplace(
     position_effect
         An item loses this much appeal, but no rating, per unit of log position.
     personalisation
-        Standard deviation of a further, normal part of each taste that the server knows and adds to the score.
+        Standard deviation of a further, normal part of each taste that the server knows and adds to
+        the score.
     rated
         The chance that a choice is rated.
     users, generosity
@@ -250,7 +251,9 @@ class MarketRun:
 
     @cached_property
     def log(self) -> pd.DataFrame:
-        """The rating log: time, item, rating, rank, score and relative feedback, and the user if there are users."""
+        """The rating log: time, item, rating, rank, score and relative feedback, and the user if
+        there are users.
+        """
         score, taste, rating, _ = self._outcomes
         time = np.flatnonzero(~np.isnan(rating))
         columns = {

@@ -38,9 +38,18 @@ class Draws(NamedTuple):
 
 @numba.njit(cache=True, nogil=True)
 def play(
-    rules: Rules, draws: Draws, quality: np.ndarray, arrivals: np.ndarray, first_visit: int, liked_at_top: np.ndarray,
-    totals: np.ndarray, counts: np.ndarray, choices: np.ndarray, outcomes: np.ndarray, slates: np.ndarray,
-) -> None:  # fmt: skip
+    rules: Rules,
+    draws: Draws,
+    quality: np.ndarray,
+    arrivals: np.ndarray,
+    first_visit: int,
+    liked_at_top: np.ndarray,
+    totals: np.ndarray,
+    counts: np.ndarray,
+    choices: np.ndarray,
+    outcomes: np.ndarray,
+    slates: np.ndarray,
+) -> None:
     """Play one visit for each row of `draws`. `slates` records displayed scores if it has rows."""
     items = len(quality)
     beliefs, scores, pool = np.empty(items), np.empty(items), np.empty(items, np.intp)
@@ -106,9 +115,16 @@ def _belief(rules: Rules, quality: float, total: float, count: float) -> float:
 
 @numba.njit(cache=True, nogil=True)
 def _offer(
-    rules: Rules, draws: Draws, visit: int, arrivals: np.ndarray, time: int, beliefs: np.ndarray,
-    counts: np.ndarray, pool: np.ndarray, scores: np.ndarray,
-) -> None:  # fmt: skip
+    rules: Rules,
+    draws: Draws,
+    visit: int,
+    arrivals: np.ndarray,
+    time: int,
+    beliefs: np.ndarray,
+    counts: np.ndarray,
+    pool: np.ndarray,
+    scores: np.ndarray,
+) -> None:
     """Write the score of each item shown, and −∞ for the others."""
     present = 0
     for item in range(len(scores)):

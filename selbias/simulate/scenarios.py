@@ -85,10 +85,30 @@ def _safe_risky(random: np.random.Generator, n: int) -> dict[str, np.ndarray]:
 
 
 SCENARIOS = {
-    "two-arm": Scenario(draw=_two_arm, coefficients={1: (1, 4, 4), 2: (8, 2, 2)}, exog=["x"], endog=["d"], instruments=_STEPS, explore=50),
-    "balanced": Scenario(draw=_balanced, coefficients={"A": (1, 1, 2), "B": (1, 1, 0)}, exog=["x"], endog=["d"], instruments=_STEPS, explore=100),
-    "safe-risky": Scenario(
-        draw=_safe_risky, coefficients={"risky": (0, 1)}, known={"safe": 3.0}, endog=["v"], instruments=["z"],
-        explore=200, forced_pulls=5, acts_on_slope=True,
+    "two-arm": Scenario(
+        draw=_two_arm,
+        coefficients={1: (1, 4, 4), 2: (8, 2, 2)},
+        exog=["x"],
+        endog=["d"],
+        instruments=_STEPS,
+        explore=50,
     ),
-}  # fmt: skip
+    "balanced": Scenario(
+        draw=_balanced,
+        coefficients={"A": (1, 1, 2), "B": (1, 1, 0)},
+        exog=["x"],
+        endog=["d"],
+        instruments=_STEPS,
+        explore=100,
+    ),
+    "safe-risky": Scenario(
+        draw=_safe_risky,
+        coefficients={"risky": (0, 1)},
+        known={"safe": 3.0},
+        endog=["v"],
+        instruments=["z"],
+        explore=200,
+        forced_pulls=5,
+        acts_on_slope=True,
+    ),
+}

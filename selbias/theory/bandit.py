@@ -25,7 +25,9 @@ class _Sample:
         self.ols_bias = x @ y / (x @ x)
 
     def regress(self, beliefs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The slope of ε on v where each belief pulls the risky arm, its standard error, and the share of rows."""
+        """The slope of ε on v where each belief pulls the risky arm, its standard error, and the
+        share of rows.
+        """
         with np.errstate(divide="ignore", invalid="ignore"):
             threshold = self.safe / beliefs
             above = self.sums[:, -1:] - self.sums[:, np.searchsorted(self.v, threshold, "right")]
@@ -62,7 +64,8 @@ def fixed_points(v: ArrayLike, noise: ArrayLike, alpha: float, safe: float) -> p
     drift = alpha + slope - beliefs
 
     # Sampling noise makes the drift cross zero many times near a root, so a root is a clear change of sign.
-    clear = np.flatnonzero(np.abs(drift) > 2 * error)
+    # In the thin tail, where the slope is mostly noise, it takes more to be clear.
+    clear = np.flatnonzero(np.abs(drift) > error * np.where(error < np.abs(beliefs) / 4, 1, 4.5))
     roots, stable = [], []
     for left, right in zip(clear, clear[1:], strict=False):
         between, places = drift[left : right + 1], beliefs[left : right + 1]
