@@ -13,9 +13,8 @@ DATA = Path(__file__).resolve().parents[1] / "data"
 
 
 def show(title: str, story: str, table: pd.DataFrame, ending: str) -> None:
-    print(
-        f"\n{title}\n{'=' * len(title)}\n{paragraph(story)}\n\n{table.round(2).to_string()}\n\n{paragraph(ending)}"
-    )
+    print(f"\n{title}\n{'=' * len(title)}\n{paragraph(story)}")
+    print(f"\n{table.round(2).to_string()}\n\n{paragraph(ending)}")
 
 
 def beside_truth(title: str, story: str, result: Result, truth: pd.Series) -> None:

@@ -32,6 +32,7 @@ def expansion(
 
     `plain` has each variable's own atoms, exogenous covariates first. Products of an instrument with a
     covariate come before any others: they are how a binary instrument gives more than one column.
+    `quadratic` splines follow a smooth curve more closely, at the price of more columns.
     """
     across = [
         (covariate, instrument) for instrument in range(n_exog, len(plain)) for covariate in range(n_exog)

@@ -37,6 +37,8 @@ class Blocks:
 def open_file(path: Path) -> Block | Blocks:
     if not path.exists():
         raise LogError(f"There is no file or folder {str(path)!r}.")
+    if path.is_file() and not path.stat().st_size:
+        raise LogError("The log is empty.")
     with _reading(path):
         if path.is_dir() or path.suffix.lower() in PARQUET:
             return _parquet(path)
