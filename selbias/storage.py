@@ -32,7 +32,7 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
 
 def write_csv(table: pd.DataFrame, path: Path, separator: str = ",") -> None:
     """A label that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = [name for name in table if table[name].dtype.kind not in "biufM"]
+    text = [str(name) for name in table if table[name].dtype.kind not in "biufM"]
     table.assign(**{name: table[name].astype(object).map(_as_text) for name in text}).to_csv(
         path, sep=separator, index=False
     )

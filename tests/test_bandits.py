@@ -145,11 +145,17 @@ def test_self_fulfilling_bias_and_decision_impact_follow_their_definitions():
     assert impact["reward_forgone"] == pytest.approx((predicted.max(axis=1) - played).sum())
 
 
+def test_decision_impact_skips_an_arm_that_only_dropped_rows_have():
+    log = bandit().log
+    log.loc[0, ["arm", "reward"]] = "C", np.nan
+    assert sb.Joint2SLS(**COLUMNS).fit(log).decision_impact(log)["decisions"] == 2999
+
+
 def test_predict_takes_one_row_in_any_order_and_names_an_unseen_category():
     log = bandit().log.assign(town=["a", "b", "c"] * 1000)
     result = sb.ArmOLS(exog=["x", "town"]).fit(log)
     pd.testing.assert_frame_equal(result.predict(log.loc[[5], ["town", "x"]]), result.predict(log).loc[[5]])
-    with pytest.raises(sb.LogError, match="'z', which the fit never saw"):
+    with pytest.raises(sb.LogError, match="never saw.*'z'"):
         result.predict({"x": 0, "town": "z"})
 
 

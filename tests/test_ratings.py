@@ -170,6 +170,12 @@ def test_continuous_tastes_are_recognised_and_removed(family, settings):
     )
 
 
+def test_times_logged_only_for_choices_drop_no_visit():
+    slates = impressions().slates
+    partly = slates.assign(time=slates["time"].where(slates["chosen"]))
+    assert_same(sb.ChoiceDebiaser().fit(partly), sb.ChoiceDebiaser().fit(slates))
+
+
 def test_differences_cover_under_tastes_of_neither_family():
     held = []
     for seed in range(60):

@@ -81,7 +81,7 @@ class ArmSpecific2SLS(InstrumentedEstimator):
 
     def _judge(self, sums: Sums, robust: bool) -> Check:
         correlations, z = _partial_correlations(sums, robust)
-        arm, term = np.unravel_index(np.abs(z).argmax(), z.shape)
+        arm, term = divmod(int(np.abs(z).argmax()), z.shape[1])
         tests = z.size // 2 if len(z) == 2 else z.size
         dof = (sums.spread.clusters or sums.sizes.sum()) - 1
         remedy = "Use Joint2SLS, or log the policy's probabilities and pass them as propensity."

@@ -175,8 +175,8 @@ class SecondPass:
             partial(_sums, self.design, requests, self.shares, self.clusters), "Standard errors"
         )
         return [
-            self._meat(request, *summary, groups)
-            for request, summary in zip(requests, summaries, strict=True)
+            self._meat(request, sums, sizes, groups)
+            for request, (sums, sizes) in zip(requests, summaries, strict=True)
         ]
 
     def _meat(self, request: Request, sums: Any, sizes: np.ndarray, groups: np.ndarray) -> Meat | None:

@@ -19,6 +19,7 @@ from selbias.summaries import Tally
 
 _CHUNK = 2**13
 _TILE = 256
+_Chunk = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 _ROWS_A_THREAD = 100_000
 
 
@@ -76,7 +77,7 @@ def cluster_sums(design: Design, request: Request, clusters: int, batch: Batch) 
     return Tally(keys, sums)
 
 
-def _chunks(design: Design, request: Request, batch: Batch) -> Iterator[tuple[np.ndarray, ...]]:
+def _chunks(design: Design, request: Request, batch: Batch) -> Iterator[_Chunk]:
     """The kernels' common arguments, for as many rows at a time as stay in the processor's cache."""
     groups, count = len(request.directions), len(batch.group)
     size = max(1, min(count, max(_CHUNK, 64 * groups)))

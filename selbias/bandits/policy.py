@@ -24,6 +24,7 @@ from selbias.logs.bandit import Batch, Variable
 
 FORMAT, FORMAT_VERSION = "selbias policy", 1
 _BUFFER = 256
+_FEWEST_FOR_KNOTS = 20
 _MOST_AWAITED = 1_000_000
 _LEARNED = ("own_rows", "grams", "shared", "own", "coefficients")
 
@@ -149,9 +150,8 @@ class IVGreedy:
                 self._recent = []
         if randomized:
             self._review_exploration()
-        if self._learner is None and (
-            not self._unexplored or len(self._recent) >= max(self.explore, _BUFFER)
-        ):
+        enough = max(self.explore, _BUFFER) if self._unexplored else _FEWEST_FOR_KNOTS
+        if self._learner is None and len(self._recent) >= enough:
             self._start()
 
     def result(self, strict: bool = True) -> BanditResult:
@@ -247,6 +247,7 @@ class IVGreedy:
         self._moments, self._recent = self._recent_moments(), []
 
     def _learn(self, raw: np.ndarray, column: int, group: int) -> None:
+        assert self._learner is not None
         own, arm = divmod(group, len(self.arms))
         keep_own = self._keeps_exploration()
         frozen = self.freeze_until is not None and keep_own and not own

@@ -11,6 +11,7 @@ import pandas as pd
 import selbias
 from selbias.bandits.anderson_rubin import confidence_set
 from selbias.bandits.design import term_names
+from selbias.errors import listing
 from selbias.logs.bandit import Variable, positions_among
 from selbias.logs.labels import to_index
 from selbias.logs.rows import Field, Rows, read
@@ -63,6 +64,10 @@ class BanditResult(Result):
         fields = self._fields(source)
         block = source.whole([field.column for field in fields.values()], "predict")
         rows = read(block, fields)
+        for role, levels in self._levels().items():
+            if (unseen := positions_among(rows.labels[role], levels) < 0).any():
+                problem = f"holds a category that the fit never saw (it knows {listing(levels)})"
+                block.reject(fields[role].column, rows.positions(unseen), problem)
         rewards = np.full((len(block.frame), len(self.arms)), np.nan)
         rewards[slice(None) if rows.kept is None else rows.kept] = self._regressors(rows) @ self._by_arm(
             self.estimates
@@ -141,6 +146,13 @@ class BanditResult(Result):
             for position, covariate in enumerate(self.covariates)
         }
 
+    def _levels(self) -> dict[str, Any]:
+        return {
+            f"covariate {position}": covariate["levels"]
+            for position, covariate in enumerate(self.covariates)
+            if covariate["levels"] is not None
+        }
+
     def _regressors(self, rows: Rows) -> np.ndarray:
         """A column of ones, then the covariates' terms."""
         columns = [np.ones((rows.count, 1))]
@@ -150,8 +162,7 @@ class BanditResult(Result):
                 columns.append(rows.numbers[role][:, None])
             else:
                 columns.append(
-                    positions_among(rows.labels[role], levels, covariate["name"])[:, None]
-                    == np.arange(1, len(levels))
+                    positions_among(rows.labels[role], levels)[:, None] == np.arange(1, len(levels))
                 )
         return np.hstack(columns)
 
@@ -165,8 +176,12 @@ class BanditResult(Result):
 
 
 def _impact(result: BanditResult, rows: Rows) -> np.ndarray:
+    # An arm or category that appears only in rows which the fit dropped has no estimate to compare with.
+    for role, labels in {"arm": result.arms, **result._levels()}.items():
+        if (unseen := positions_among(rows.labels[role], labels) < 0).any():
+            rows = rows.only(~unseen, "unseen")
     regressors, coefficients = result._regressors(rows), result._by_arm(result.estimates)
-    arm = positions_among(rows.labels["arm"], result.arms, result.settings["arm"])
+    arm = positions_among(rows.labels["arm"], result.arms)
     totals = np.array([rows.count, 0.0, 0.0])
     for start in range(0, rows.count, 2**14):
         rewards = coefficients.T @ regressors[start : start + 2**14].T

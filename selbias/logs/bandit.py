@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from selbias import limits
-from selbias.errors import LogError, listing
+from selbias.errors import LogError
 from selbias.logs.labels import Labels, in_order
 from selbias.logs.rows import Field, Rows, enforce_levels
 from selbias.logs.source import Reader, Source, require_rows
@@ -142,16 +142,8 @@ def _compose(summarise: Callable[[Batch], Summary], to_batch: Callable[[Rows], B
     return summarise(to_batch(rows))
 
 
-def positions_among(labels: Labels, known: Sequence[Any], column: object) -> np.ndarray:
-    """Codes of new rows among a fit's labels. A file may spell as text what a frame held as a number."""
-    lookup = {str(label): code for code, label in enumerate(known)} | {
-        label: code for code, label in enumerate(known)
-    }
-    values = labels.values.tolist()
-    if unseen := [value for value in values if value not in lookup and str(value) not in lookup]:
-        raise LogError(
-            f"Column {column!r} holds {listing(unseen)}, which the fit never saw. It knows {listing(known)}."
-        )
-    return np.array([lookup.get(value, lookup.get(str(value))) for value in values], dtype=np.intp)[
-        labels.codes
-    ]
+def positions_among(labels: Labels, known: Sequence[Any]) -> np.ndarray:
+    """Codes of new rows among a fit's labels, or -1. A file may spell a frame's number as text."""
+    lookup = {spelling: code for code, label in enumerate(known) for spelling in (str(label), label)}
+    codes = [lookup.get(value, lookup.get(str(value), -1)) for value in labels.values.tolist()]
+    return np.array(codes, dtype=np.intp)[labels.codes]

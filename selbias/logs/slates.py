@@ -31,6 +31,8 @@ class Slates:
     """Each visit's rating, or NaN."""
     user: np.ndarray | None
     time: np.ndarray | None
+    """Each choice's time, if every rated choice has one."""
+
     dropped: dict[str, int]
 
     @cached_property
@@ -63,7 +65,10 @@ def read_slates(
         "rating": source.field(columns["rating"], "rating", "number")._replace(may_be_missing=True),
         **source.optional(columns.get("position"), "position", "number"),
         **source.optional(columns.get("user"), "user", "label"),
-        **source.optional(columns.get("time"), "time", "time"),
+        **{
+            role: field._replace(may_be_missing=True)
+            for role, field in source.optional(columns.get("time"), "time", "time").items()
+        },
         **extras,
     }
     block, rows = read_whole(source, fields, needed_by)
@@ -107,6 +112,8 @@ def read_slates(
         for role, field in extras.items()
     }
     time = rows.numbers["time"][order[chosen]] if "time" in rows.numbers else None
+    if time is not None and np.isnan(time[~np.isnan(rating)]).any():
+        time = None
     score = rows.numbers["score"][order]
     position = None if position is None else position[order]
     return Slates(

@@ -127,7 +127,7 @@ class BernoulliDebiaser(Estimator[BernoulliResult]):
 
     def _reads_slates(self, source: Source) -> bool:
         named = self.event != "event" or self.chosen != "chosen"
-        return self.needs_slates or named or (source.has(self.event) and source.has(self.chosen))
+        return self.needs_slates or named or all(map(source.has, (self.event, self.chosen, self.score)))
 
     def _resampling_unit(self, source: Source) -> tuple[str, ...]:
         return (self.event,) if self._reads_slates(source) else ()

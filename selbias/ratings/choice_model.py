@@ -155,7 +155,7 @@ class ChoiceFit:
 
     @property
     def objective(self) -> float:
-        return self.log_likelihood - self.ridge @ self.coefficients**2 / 2
+        return self.log_likelihood - float(self.ridge @ self.coefficients**2) / 2
 
     @cached_property
     def information(self) -> np.ndarray:

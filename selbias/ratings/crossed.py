@@ -89,7 +89,7 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
             _rating_table(user.codes[part], item.codes[part], rating[part] - rating.mean(), shape)
             for part in parts
         ]
-        model = self._terms(tables, of_user, of_item, at_random.all())
+        model = self._terms(tables, of_user, of_item, bool(at_random.all()))
         counts, sums, products = model.cross_products(tables)
         kept = independent(whitening(products[:-1, :-1]))
         if counts.sum() <= max(*shape, kept.sum()) or min(shape) < 2:

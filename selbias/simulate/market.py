@@ -148,9 +148,7 @@ class _World:
     generosity: float
     entropy: Any
 
-    def play(
-        self, record_slates: bool
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, list[tuple[np.ndarray, ...]]]:
+    def play(self, record_slates: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, list[Any]]:
         """Draw a batch of visits at a time, so that memory does not grow with items × visits."""
         random, items = np.random.default_rng(self.entropy), len(self.quality)
         noise, user = self.noise * random.standard_normal(self.visits), None

@@ -88,7 +88,7 @@ NAMED = {
 }
 
 
-def named(name: str, **options: Any) -> tuple[Named, Callable[[int, int], Any]]:
+def named(name: str, **options: Any) -> tuple[Named, Callable[..., Any]]:
     """The scenario, and its ``draw(seed, size)`` with the options that are not None."""
     require_one_of("The scenario", name, NAMED)
     scenario, given = NAMED[name], {key: value for key, value in options.items() if value is not None}
