@@ -1,4 +1,4 @@
-"""Regret comes from items with few ratings. Showing those at the top costs little now, and pays later."""
+"""Showing items with few ratings at the top pays without the score floor. With it, exploring is free."""
 
 import numpy as np
 from matplotlib import pyplot as plt

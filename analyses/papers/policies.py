@@ -26,7 +26,7 @@ EXPECTED = {
 def play(scenario: str, policy: str, seed: int) -> tuple[np.ndarray, pd.Series]:
     run = sb.simulate.bandit(scenario, 20_000, policy=policy, seed=seed)
     # The agents of `safe-risky` act on the slope alone.
-    return run.regret, (run.beliefs.iloc[-1] - run.truth).iloc[scenario == "safe-risky" :]
+    return run.regret, (run.beliefs.iloc[-1] - run.truth).iloc[int(scenario == "safe-risky") :]
 
 
 figure, axes = plt.subplots(2, 2, figsize=(10, 7), layout="constrained")
