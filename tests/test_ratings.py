@@ -25,6 +25,13 @@ def test_the_naive_mean_is_pandas_own_and_a_lone_rating_borrows_its_error():
     assert lone.std_errors["b"] == pytest.approx(np.sqrt(2))
 
 
+def test_a_lone_rating_never_gets_an_error_of_zero_from_rounding():
+    score = np.random.default_rng(0).random(500) + 1
+    lone = pd.DataFrame({"item": np.arange(500) + 100, "score": score, "feedback": 1e-3 - score})
+    result = sb.RelativeFeedbackEstimator(rating=None, time=None).fit(pd.concat([market().log, lone]))
+    assert result.std_errors.loc[100:].min() > 0.4
+
+
 @pytest.mark.parametrize("estimator", [sb.BernoulliDebiaser(n_items=50), sb.RelativeFeedbackEstimator()])
 def test_the_papers_estimators_are_twenty_times_closer_and_cover(estimator):
     draw = partial(market, items=50, visits=20_000)

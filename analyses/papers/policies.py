@@ -17,7 +17,7 @@ EXPECTED = {
     ("two-arm", "ols-greedy"): "134 at 20,000; RMSE 0.73",
     ("two-arm", "iv-greedy"): "104 at 20,000; worst 236; RMSE 0.17",
     ("two-arm", "iv-greedy-published"): "525 at 20,000; worst 3,642; RMSE 0.58",
-    ("two-arm", "2sls-greedy"): "RMSE 1.9",
+    ("two-arm", "2sls-greedy"): "–",
     ("safe-risky", "ols-greedy"): "4,770 and 9,540",
     ("safe-risky", "iv-greedy"): "230 and 260",
 }

@@ -16,7 +16,7 @@ from selbias.logs.slates import read_slates
 from selbias.logs.source import Reader, Source
 from selbias.ratings.item_p import ItemLaw
 from selbias.ratings.means import item_means
-from selbias.ratings.rank_gap import FEEDBACK_SHIFT, Gap
+from selbias.ratings.rank_gap import Gap
 from selbias.ratings.rank_law import RankLaw, chance_liked, check_ranks, error_from_interval, rank_chances
 from selbias.ratings.reach import check_ties, read_visits
 from selbias.results import BernoulliResult
@@ -244,7 +244,8 @@ def _estimate_bonus(gap: Gap) -> tuple[float, float, Check]:
             "by users who liked nothing. Set bonus to the rating points that liking an item adds."
         )
     bonus = gap.values[1] / gap.values[2]
-    error = np.hypot(gap.error, FEEDBACK_SHIFT / 2 * bonus) / gap.values[2]
+    # Feedback shifts the gap by up to about half its standard error.
+    error = np.hypot(1, 0.5) * gap.error / gap.values[2]
     message = (
         f"The gap between an item's ratings below and at the top puts the bonus at {bonus:.2f} ± {error:.2f}."
     )

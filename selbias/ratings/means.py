@@ -37,7 +37,8 @@ def item_means(products: np.ndarray, *weights: float) -> Means:
     means = products[:, 0] @ combination / counts
     raw_squares = products @ combination @ combination
     squares = (raw_squares - counts * means**2).clip(0)
-    has_spread = squares > 1e-13 * raw_squares
+    # Rounding error scales with the columns' own squares, which may nearly cancel in the combination.
+    has_spread = squares > 1e-13 * (np.abs(products) @ np.abs(combination) @ np.abs(combination))
     pooled_dof = counts.sum() - len(counts)
     if pooled_dof > 0:
         pooled = squares[has_spread].sum() / pooled_dof

@@ -12,7 +12,7 @@ from selbias.checks import Check, judge, note, two_sided
 from selbias.ratings.means import centred
 
 # Lucky ratings lift an item to the top, which shifts the gap in valid logs by about this share of the bonus.
-FEEDBACK_SHIFT = 0.03
+_FEEDBACK_SHIFT = 0.03
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Gap:
 
     def surprise(self, expected: float, bonus: float) -> float:
         """How many standard errors the gap lies from `expected`, beyond what feedback explains."""
-        return max(abs(self.values[1] - expected) - FEEDBACK_SHIFT * bonus, 0) / self.error
+        return max(abs(self.values[1] - expected) - _FEEDBACK_SHIFT * bonus, 0) / self.error
 
     def check(self, bonus: float, expected_error: float, advice: str) -> Check:
         """Needs the chance that each choice was liked as the column after the rating."""
