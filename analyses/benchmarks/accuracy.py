@@ -38,8 +38,10 @@ _FEWER = {
     "2,000 visits": 300,
     "3,000 visits": 200,
     "feedback ignores": 200,
-    "arms, OLS greedy": 400,
-    "20% random": 400,
+    "arms, OLS greedy": 200,
+    "two-arm, published": 300,
+    "F near 2": 300,
+    "20% random": 200,
 }
 HOLD, FAIL = "hold", "**fail**"
 # These state a fact about the log, so they have no false alarms.

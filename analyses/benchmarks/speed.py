@@ -30,17 +30,20 @@ def _memory(field: str) -> int:
 
 
 def _measure(call: Callable[[], Any]) -> tuple[float, int]:
-    """The best time of several calls after a first, and the peak memory beyond what was held before."""
+    """The best time of repeated calls, and the peak memory beyond what was held before.
+
+    The first call also loads libraries, so it stands alone only if it is too long for that to matter.
+    """
     times, peak = [], 0
-    while len(times) < 2 or (sum(times[1:]) < 2 and len(times) < 300):
-        if len(times) == 1:
+    while not times or (times[0] < 8 and sum(times[1:]) < 0.5):
+        if len(times) < 2:
             gc.collect()
             ctypes.CDLL(None).malloc_trim(0)
             Path("/proc/self/clear_refs").write_text("5")
         before, start = _memory("VmRSS"), time.perf_counter()
         returned = call()
         times.append(time.perf_counter() - start)
-        if len(times) == 2:
+        if len(times) <= 2:
             peak = returned if type(returned) is int else _memory("VmHWM") - before
         del returned
     return min(times), peak
