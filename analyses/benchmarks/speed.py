@@ -57,6 +57,9 @@ def _case(name: str) -> list[str]:
     (seconds, peak), *peers = (
         measured := {who: _measure(call) for who, call in CASES[name]().items()}
     ).values()
+    # Idle joblib workers would keep this process from ending.
+    for child in multiprocessing.active_children():
+        child.terminate()
     names = list(measured)[1:]
     others = [
         f"{who} {_duration(theirs)}, {_size(memory)}"
