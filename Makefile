@@ -7,7 +7,7 @@ FIGURES = $(basename $(notdir $(wildcard analyses/papers/*.py)))
 demo: .venv/with-examples
 	$(BIN)/python -m analyses.demo
 
-test: .venv/with-test,dask
+test: .venv/with-test,dask,examples
 	$(BIN)/python -m pytest -q -n 2
 
 lint: .venv/with-dev

@@ -8,12 +8,17 @@ from scipy import special
 
 from selbias.errors import AssumptionError
 
-Status = Literal["pass", "warn", "fail"]
+# Only a check that could have gone the other way may pass. "untested" is an assumption on which this log
+# is silent, and "info" is a fact about the fit that tests nothing.
+Status = Literal["pass", "warn", "fail", "untested", "info"]
 
 # Several checks share one fit, and together they may refuse fewer than 1 valid log in 500.
 FAIL_LEVEL = 2e-4
 WARN_LEVEL = 0.01
+# At which a finding says that the naive estimates are off.
+BIAS_LEVEL = 0.05
 FEWEST_CLUSTERS = 5
+FAIL_Z = float(-special.ndtri(FAIL_LEVEL / 2))
 
 
 class Check(NamedTuple):
@@ -24,12 +29,25 @@ class Check(NamedTuple):
     message: str
 
 
-def judge(name: str, statistic: float, pvalue: float, matters: bool, fine: str, problem: str) -> Check:
-    """Fail a departure only when it is both significant and large enough to matter."""
+def judge(
+    name: str, statistic: float, pvalue: float, matters: bool, fine: str, problem: str, *, powered: bool
+) -> Check:
+    """Fail a departure only when it is both significant and large enough to matter.
+
+    `powered` says whether a gross departure would have failed. If not, finding none is no pass.
+    """
     status: Status = "pass"
+    message = fine
     if matters and pvalue < WARN_LEVEL:
-        status = "fail" if pvalue < FAIL_LEVEL else "warn"
-    return Check(name, status, float(statistic), float(pvalue), fine if status == "pass" else problem)
+        status, message = "fail" if pvalue < FAIL_LEVEL else "warn", problem
+    elif not powered:
+        status, message = "untested", "The log holds too little to test this."
+    return Check(name, status, float(statistic), float(pvalue), message)
+
+
+def has_power(noncentrality: float, dof: float = 1) -> bool:
+    """Whether a departure that adds this much to a chi-square statistic would usually fail it."""
+    return bool(dof > 0 and noncentrality + dof > special.chdtri(dof, FAIL_LEVEL))
 
 
 def note(name: str, status: Status, message: str, statistic: float = math.nan) -> Check:
@@ -56,6 +74,21 @@ def check_clusters(clusters: int | None) -> list[Check]:
         return [note("clusters", "fail", message, clusters)]
     message = f"With {clusters} clusters the standard errors are rough, so the intervals use Student's t."
     return [note("clusters", "warn", message, clusters)]
+
+
+def check_converged(converged: bool, what: str, advice: str) -> list[Check]:
+    message = f"{what} stopped short of a solution, so the estimates are not to be trusted. {advice}"
+    return [] if converged else [note("convergence", "fail", message)]
+
+
+def gaps_caveat(present: int, absent: int, cause: str, effect: str) -> str:
+    """Up to a twentieth of the outcomes can move an average by about a tenth of their spread at most."""
+    share = absent / (present + absent)
+    return (
+        f"{cause} is not corrected: {share:.0%} of {effect}, and may differ from the rest."
+        if share > 0.05
+        else ""
+    )
 
 
 def enforce(checks: Iterable[Check], estimator: str) -> None:

@@ -100,7 +100,11 @@ def analyze(
     n_items: Annotated[int | None, _option("How many items were ranked.", _RATINGS, metavar="K")] = None,
     bonus: Annotated[
         str | None,
-        _option("Rating points that liking an item adds, or 'estimate'.", _RATINGS, metavar="POINTS"),
+        _option(
+            "Rating points that liking an item adds, or 'estimate'. By default 1, if ratings agree.",
+            _RATINGS,
+            metavar="POINTS",
+        ),
     ] = None,
     user_features: Annotated[
         list[str] | None, _option("Describes the user. Repeat for more.", _RATINGS, "--user-feature")
@@ -155,7 +159,7 @@ def analyze(
     settings = {
         name: value
         for name, value in locals().items()
-        if value not in (None, [], ()) and name not in ("log", "out", "estimator")
+        if value not in (None, [], ()) and name not in ("log", "out", "estimator", "strict")
     }
     with _plain_errors():
         from selbias import storage
@@ -178,13 +182,9 @@ def analyze(
         if log.resolve() in [path.resolve() for path in paths]:
             raise ValueError(f"Writing to {out} would replace the log itself. Choose another folder.")
         source = Source(log)
-        analysis = analyse(source, settings, estimator)
-        result = analysis.result
-        impact = (
-            result.decision_impact(source)
-            if hasattr(result, "decision_impact") and not result.caveat
-            else None
-        )
+        analysis = analyse(source, settings, estimator, strict)
+        result: Any = analysis.result
+        impact = result.decision_impact(source) if getattr(result, "is_corrected", False) else None
         with storage.replacing(*paths) as (table, document, page):
             storage.write_csv(result.to_frame().reset_index(), table)
             save_result(

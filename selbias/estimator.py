@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Generic, TypeVar
 
-from selbias.checks import enforce
+from selbias.checks import enforce, gaps_caveat
 from selbias.logs.source import Log, Source
 from selbias.results import Result
 
@@ -24,6 +24,9 @@ class Estimator(ABC, Generic[Fitted]):
         ``strict=False`` the numbers come back with the failure recorded in ``checks``.
         """
         result = self._fit(Source(log))
+        dropped = sum(result.left_out.values())
+        if caveat := gaps_caveat(result.nobs, dropped, "Whatever left rows incomplete", "rows were left out"):
+            result = replace(result, caveat=f"{result.caveat} {caveat}".strip())
         if self.strict:
             enforce(result.findings, result.estimator)
         return result

@@ -9,9 +9,10 @@ import numpy as np
 from selbias import storage
 from selbias.bandits.result import BanditResult
 from selbias.checks import Check
+from selbias.logs.grades import UNBOUNDED
 from selbias.results import BernoulliResult, ChoiceResult, CrossedEffectsResult, RatingResult, Result
 
-FORMAT, FORMAT_VERSION = "selbias result", 1
+FORMAT, FORMAT_VERSION = "selbias result", 2
 _KINDS: dict[str, type[Result]] = {
     "rating": RatingResult,
     "bernoulli": BernoulliResult,
@@ -19,7 +20,7 @@ _KINDS: dict[str, type[Result]] = {
     "choice": ChoiceResult,
     "bandit": BanditResult,
 }
-_HEADLINE = ("estimator", "estimand", "caveat", "nobs")
+_HEADLINE = ("estimator", "estimand", "caveat", "assumes", "nobs")
 _COLUMNS = {
     "estimate": "estimates",
     "std_error": "errors",
@@ -55,7 +56,7 @@ def save_result(result: Result, path: str | os.PathLike, analysis: dict[str, Any
 
 def load_result(path: str | os.PathLike) -> Any:
     """Open a ``result.json`` as the result that was saved."""
-    saved = storage.read_document(path, FORMAT, FORMAT_VERSION)
+    saved = storage.read_document(path, FORMAT, FORMAT_VERSION, [_from_version_1])
     cls, table = _KINDS[saved["kind"]], saved["estimates"]
     values = (
         {name: saved[name] for name in _HEADLINE}
@@ -66,6 +67,7 @@ def load_result(path: str | os.PathLike) -> Any:
         if field.name in values and field.type in (np.ndarray, float):
             numbers = np.array(values[field.name], dtype=np.int64 if field.name in _WHOLE_NUMBERS else float)
             values[field.name] = numbers if field.type is np.ndarray else float(numbers)
+    values["scale"] = tuple(map(float, values["scale"]))
     if cls is BanditResult:
         values["settings"]["known"] = dict(values["settings"]["known"])
         values["weak_curves"] = np.array(values["weak_curves"], dtype=float)
@@ -76,3 +78,12 @@ def load_result(path: str | os.PathLike) -> Any:
         for check in saved["checks"]
     )
     return cls(**values, left_out=saved["dropped"], findings=tuple(Check(**check) for check in checks))
+
+
+def _from_version_1(saved: dict[str, Any]) -> None:
+    """Its intervals were symmetric and unbounded, and it kept no covariance."""
+    saved["assumes"] = ""
+    saved["details"] |= {"scale": UNBOUNDED, "trials": []}
+    if saved["kind"] == "bandit":
+        pvalues = {check["name"]: check["pvalue"] for check in saved["checks"]}
+        saved["details"] |= {"covariance_root": [], "bias_pvalue": pvalues.get("endogeneity")}

@@ -2,14 +2,15 @@
 
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from selbias.checks import Check
+from selbias.intervals import critical_value, rate_interval
+from selbias.logs.grades import UNBOUNDED
 from selbias.logs.labels import to_index
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Result(ABC):
-    """What every fit returns. Each Series and table is a fresh copy."""
+    """What every fit returns. Its arrays are read-only, and each Series and table is a fresh copy."""
 
     estimator: str
     estimand: str
@@ -28,7 +29,9 @@ class Result(ABC):
     nobs: int
     """Rows used."""
     caveat: str = ""
-    """What `bias` leaves out, if anything. It is shown wherever the bias is."""
+    """What is not corrected, if anything. The finding opens with it, and it is shown wherever the bias is."""
+    assumes: str = ""
+    """What the correction rests on that no check can establish. The finding ends with it."""
     findings: tuple[Check, ...]
     left_out: dict[str, int]
     estimates: np.ndarray
@@ -37,6 +40,19 @@ class Result(ABC):
     baseline: np.ndarray
     bias_errors: np.ndarray
     counts: np.ndarray
+    scale: tuple[float, float] = UNBOUNDED
+    """The range that no estimate or interval leaves, where outcomes are grades."""
+    trials: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Where estimates are rates, how many independent rows each is worth."""
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.setflags(write=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @property
     @abstractmethod
@@ -75,7 +91,11 @@ class Result(ABC):
 
     @property
     def checks(self) -> pd.DataFrame:
-        """A row a check: name, status (pass, warn or fail), statistic, pvalue and message."""
+        """A row a check: name, status, statistic, pvalue and message.
+
+        The status is pass, warn or fail; "untested" where the log could not have failed the check; or
+        "info" for a fact that tests nothing.
+        """
         return pd.DataFrame(list(self.findings), columns=list(Check._fields))
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:
@@ -125,15 +145,12 @@ class Result(ABC):
         return pd.Series(values, self.index, name=name, copy=True)
 
     def _interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        margin = critical_value(level, self.dof) * self.errors
-        return self.estimates - margin, self.estimates + margin
-
-
-def critical_value(level: float, dof: np.ndarray | float = np.inf) -> np.ndarray:
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    tail = (1 + level) / 2
-    return np.where(np.isinf(dof), special.ndtri(tail), special.stdtrit(np.minimum(dof, 1e9), tail))
+        margin, (lowest, highest) = critical_value(level, self.dof) * self.errors, self.scale
+        if len(self.trials):
+            rates = (self.estimates - lowest) / (highest - lowest)
+            lower, upper = rate_interval(rates, self.trials, level)
+            return lowest + (highest - lowest) * lower, lowest + (highest - lowest) * upper
+        return (self.estimates - margin).clip(lowest), (self.estimates + margin).clip(max=highest)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

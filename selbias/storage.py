@@ -3,7 +3,7 @@
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -63,17 +63,25 @@ def write_document(path: str | os.PathLike, kind: str, version: int, content: di
         draft.write_text(json.dumps(_plain(document), allow_nan=False), encoding="utf-8")
 
 
-def read_document(path: str | os.PathLike, kind: str, version: int) -> dict[str, Any]:
+def read_document(
+    path: str | os.PathLike,
+    kind: str,
+    version: int,
+    migrations: Sequence[Callable[[dict[str, Any]], None]] = (),
+) -> dict[str, Any]:
+    """`migrations` bring a document from version 1 to 2, from 2 to 3, and so on."""
     try:
         document = json.loads(Path(path).read_text(encoding="utf-8"))
     except ValueError as error:
         raise ValueError(f"{path} is not a whole {kind} file: {error}") from None
     if not isinstance(document, dict) or document.pop("format", None) != kind:
         raise ValueError(f"{path} is not a {kind} file.")
-    if (found := document.pop("format_version", None)) != version:
+    if (found := document.pop("format_version", None)) not in range(1, version + 1):
         raise ValueError(
             f"{path} has format version {found}, and this selbias reads {version}. Upgrade selbias."
         )
+    for migrate in migrations[found - 1 :]:
+        migrate(document)
     return document
 
 

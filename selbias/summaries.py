@@ -25,9 +25,12 @@ class Tally:
         codes, keys = pd.factorize(np.concatenate([self.keys, other.keys], dtype=shared))
         sums = np.zeros((len(keys), *self.sums.shape[1:]))
         sums[: len(self.keys)] = self.sums
-        added = np.ascontiguousarray(other.sums, dtype=float).reshape(len(other.keys), -1)
-        add_rows(sums.reshape(len(keys), -1), codes[len(self.keys) :], added)
-        return Tally(keys, sums)
+        self._add_into(sums, codes[len(self.keys) :], np.ascontiguousarray(other.sums, dtype=float))
+        return type(self)(keys, sums)
+
+    @staticmethod
+    def _add_into(sums: np.ndarray, targets: np.ndarray, added: np.ndarray) -> None:
+        add_rows(sums.reshape(len(sums), -1), targets, added.reshape(len(added), -1))
 
 
 @numba.njit(cache=True, nogil=True)
@@ -96,31 +99,6 @@ def frozen(values: np.ndarray) -> np.ndarray:
     view = np.ascontiguousarray(values).view()
     view.setflags(write=False)
     return view
-
-
-def group_products(codes: np.ndarray, groups: int, *columns: np.ndarray) -> np.ndarray:
-    """For each group, the sum of u u′ over its rows, where u = (1, *columns)."""
-    products = np.zeros((groups, len(columns) + 1, len(columns) + 1))
-    numbers = tuple(frozen(column.astype(float, copy=False)) for column in columns)
-    _add_products(frozen(codes.astype(np.intp, copy=False)), numbers, products)
-    return products
-
-
-@numba.njit(cache=True, nogil=True)
-def _add_products(codes: np.ndarray, columns: tuple[np.ndarray, ...], products: np.ndarray) -> None:
-    # A tuple's length is known when this is compiled, so the inner loops unroll.
-    for row in range(len(codes)):
-        group = np.uintp(codes[row])
-        products[group, 0, 0] += 1
-        for i in range(len(columns)):
-            value = columns[i][row]
-            products[group, i + 1, 0] += value
-            for j in range(i + 1):
-                products[group, i + 1, j + 1] += value * columns[j][row]
-    for own in products:
-        for i in range(len(own)):
-            for j in range(i):
-                own[j, i] = own[i, j]
 
 
 @numba.njit(cache=True, nogil=True)

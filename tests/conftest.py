@@ -39,6 +39,14 @@ def overall(draw, estimator, replications):
     return row
 
 
+def covers(draw, estimator, replications):
+    return overall(draw, estimator, replications)["coverage"]
+
+
+def statuses(result):
+    return dict(zip(result.checks["name"], result.checks["status"], strict=True))
+
+
 def assert_same(first, second, tolerance=1e-8):
     pd.testing.assert_frame_equal(first.to_frame(), second.to_frame(), rtol=tolerance, atol=tolerance)
 

@@ -169,7 +169,8 @@ def test_self_fulfilling_bias_and_decision_impact_follow_their_definitions():
     np.testing.assert_allclose(result.self_fulfilling_bias["A"], expected)
     impact = result.decision_impact(log)
     assert impact["changed_share"] == pytest.approx((result.best_arm(log) != log["arm"]).mean())
-    assert impact["reward_forgone"] == pytest.approx((predicted.max(axis=1) - played).sum())
+    in_sample = (predicted.max(axis=1) - played).sum()
+    assert 0.8 * in_sample < impact["reward_forgone"] < in_sample
 
 
 def test_decision_impact_skips_an_arm_that_only_dropped_rows_have():

@@ -120,7 +120,32 @@ def test_stored_results_open_whole(path, tmp_path):
     stored, again = (json.loads(file.read_text()) for file in (path, tmp_path / "again.json"))
     for end in ("lower", "upper"):
         assert again["estimates"].pop(end) == pytest.approx(stored["estimates"].pop(end))
-    assert again == stored
+    assert_holds(again, stored | {"format_version": 2})
+
+
+def assert_holds(document, stored):
+    """A later format may add entries, and must keep every one that was there."""
+    for key, value in stored.items():
+        if isinstance(value, dict):
+            assert_holds(document[key], value)
+        else:
+            assert document[key] == value
+
+
+def test_a_result_stored_without_its_covariance_says_so_and_gives_no_gain():
+    result = sb.load_result(STORED / "result-1-bandit.json")
+    with pytest.warns(UserWarning, match="stored without its covariance"):
+        impact = result.decision_impact(DATA / "bandit.csv")
+    log = pd.read_csv(DATA / "bandit.csv")
+    assert impact["changed_share"] == (result.best_arm(log) != log["arm"]).mean()
+    assert impact[["reward_forgone", "lower"]].isna().all()
+    assert "Least squares misses" in result.summary()
+
+
+def test_a_stored_policy_with_no_constant_keeps_its_base_level_and_its_decisions():
+    policy = sb.IVGreedy.load(STORED / "policy-1-no-constant.json")
+    assert policy.result(strict=False).params["A"].index.tolist() == ["town[b]", "d"]
+    assert "".join(policy.choose({"town": town, "z": 0, "d": d}) for town in "ab" for d in (-2, 2)) == "BABA"
 
 
 def test_a_stored_policy_still_opens():

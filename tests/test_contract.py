@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import re
 import subprocess
 import sys
 
@@ -68,12 +69,30 @@ def test_results_are_frozen_and_come_back_whole(case, tmp_path):
     _, _, result = case
     with pytest.raises(dataclasses.FrozenInstanceError):
         result.nobs = 0
+    for copy in (result, pickle.loads(pickle.dumps(result))):
+        arrays = [value for value in vars(copy).values() if isinstance(value, np.ndarray)]
+        assert len(arrays) >= 7 and not any(array.flags.writeable for array in arrays)
     np.testing.assert_array_equal(result.bias, result.naive - result.params)
     result.save(tmp_path / "result.json")
     for copy in (pickle.loads(pickle.dumps(result)), sb.load_result(tmp_path / "result.json")):
         assert_same(copy, result, 0)
         assert str(copy.summary()) == str(result.summary())
         pd.testing.assert_frame_equal(copy.checks, result.checks)
+
+
+def test_outcomes_far_from_zero_keep_their_errors(case):
+    estimator, log, result = case
+    shifted = {name: log[name] + 1e9 for name in ("rating", "feedback", "reward") if name in log}
+    far = estimator.fit(log.assign(**shifted))
+    np.testing.assert_allclose(far.std_errors, result.std_errors, rtol=1e-4)
+    assert far.checks["status"].tolist() == result.checks["status"].tolist()
+
+
+def test_a_finding_opens_with_what_is_not_corrected(case):
+    estimator, log, _ = case
+    outcome = "rating" if "rating" in log else "reward"
+    result = estimator.fit(log.assign(**{outcome: log[outcome].mask(np.arange(len(log)) % 7 < 2)}))
+    assert re.search(r"is not corrected: [23]\d% of (rows|choices)", result.summary().finding[0])
 
 
 def test_incomplete_rows_are_dropped_and_counted(case):

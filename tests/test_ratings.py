@@ -51,7 +51,7 @@ def test_the_correction_is_the_papers_formula_from_ranks_and_from_slates():
 @pytest.mark.parametrize("p", [0.2, 0.8])
 def test_ratings_pick_between_the_two_modes_of_two_items(p):
     run = sb.simulate.marketplace([0.1, 0], 20_000, preferences=Bernoulli(p), server="thompson", seed=0)
-    assert sb.BernoulliDebiaser().fit(run.log).p == pytest.approx(p, abs=0.03)
+    assert sb.BernoulliDebiaser(bonus=1).fit(run.log).p == pytest.approx(p, abs=0.03)
 
 
 def test_without_the_floor_slates_are_right_and_ranks_are_refused():
@@ -268,11 +268,11 @@ def test_thinly_rated_items_add_their_noise_to_every_difference_from_the_mean():
 
 def test_differences_cover_under_tastes_of_neither_family():
     held = []
-    for seed in range(60):
+    for seed in range(200):
         run = impressions(seed, preferences=stats.expon())
         table = sb.ChoiceDebiaser().fit(run.slates).differences(reference=5).drop(5)
         held.append((run.truth - run.truth[5]).drop(5).between(table["lower"], table["upper"]).mean())
-    assert np.mean(held) >= 0.9
+    assert 0.93 <= np.mean(held) <= 0.97
 
 
 def test_one_unchanging_slate_is_refused_unless_scores_are_in_rating_units():

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import stats
 
 import selbias as sb
-from analyses.benchmarks import worlds
+from analyses.benchmarks import ordinary, worlds
 from analyses.output import write_table
 from selbias.simulate import SCENARIOS, Bernoulli, Gumbel, Normal, bandit, panel
 
@@ -44,6 +44,7 @@ _FEWER = {
     "20% random": 200,
     "3,000 users": 300,
 }
+_IV: dict[str, Any] = {"exog": ["x"], "endog": ["d"], "instruments": ["z"], "engine": "stream"}
 HOLD, FAIL = "hold", "**fail**"
 # These state a fact about the log, so they have no false alarms.
 _NOTICES = (
@@ -53,6 +54,9 @@ _NOTICES = (
     "clusters",
     "unrated items",
     "repeat ratings",
+    "copied reviews",
+    "graded ratings",
+    "thin coefficients",
 )
 
 
@@ -515,6 +519,84 @@ def weak() -> None:
     write_table("weak-instruments", header, rows)
 
 
+def _gain(run: Any) -> _View:
+    """The gain from switching arms, in the place of a coefficient that is truly 0."""
+    impact = sb.ArmSpecific2SLS(**_IV, strict=False).fit(run.log).decision_impact(run.log)
+    return _View(impact.rename({"reward_forgone_per_decision": "estimate"}).to_frame((0, "d")).T, 0)
+
+
+def ordinary_logs() -> None:
+    """Under default settings, so that coverage is among the logs that were not refused."""
+    stars, thumbs = ordinary.STARS, ordinary.THUMBS
+    ranks, choices, crossed = sb.BernoulliDebiaser(), sb.ChoiceDebiaser(), sb.CrossedEffectsEstimator()
+    ols, estimated = sb.ArmOLS(engine="stream"), sb.BernoulliDebiaser(bonus="estimate")
+    weighted = sb.ArmSpecific2SLS(**_IV, propensity="propensity")
+    joint = sb.Joint2SLS(**_IV, randomized="randomized")
+    cases = [
+        ("people stop scrolling at random", ordinary.scrolling, {}, ranks, 1000),
+        ("ranks, a bonus of 0.75, 200 rows", ordinary.fans, {"bonus": 0.75, "rows": 200}, ranks, 1000),
+        ("ranks, a bonus of 0.9, 4,000 rows", ordinary.fans, {"bonus": 0.9}, ranks, 1000),
+        ("ranks in stars, bonus estimated", ordinary.fans, {"cuts": stars}, estimated, 300),
+        ("ranks in thumbs, bonus estimated", ordinary.fans, {"cuts": thumbs}, estimated, 300),
+        ("slates in stars", ordinary.shelves, {"cuts": stars}, choices, 200),
+        ("slates in thumbs", ordinary.shelves, {"cuts": thumbs}, choices, 200),
+        ("slates, items that divide opinion", ordinary.shelves, {"divisive": 0.2}, choices, 200),
+        ("slates, a long tail of 700 items", ordinary.shelves, {"items": 700, "tail": 1}, choices, 50),
+        ("1 to 12 stars an item", ordinary.catalogue, {}, sb.NaiveMean(), 50),
+        ("1 to 12 thumbs an item", ordinary.catalogue, {"cuts": thumbs}, sb.NaiveMean(), 50),
+        ("80 separate markets", ordinary.towns, {}, crossed, 100),
+        ("800 separate markets", ordinary.towns, {"count": 800}, crossed, 20),
+        ("80 markets, linked by 100 ratings", ordinary.towns, {"travellers": 100}, crossed, 100),
+        ("reviews copied across variants", ordinary.shop, {}, crossed, 100),
+        *(
+            (f"clicks under 1%, {rows:,} rows an arm", ordinary.clicks, {"rows": rows}, ols, 300)
+            for rows in (25, 300, 3000)
+        ),
+        ("propensities near 0 and 1", ordinary.decisions, {"boldness": 1.5}, weighted, 1000),
+        (
+            "an unlogged gain, propensities",
+            ordinary.decisions,
+            {"explore": 0.1, "unlogged": 0.7},
+            weighted,
+            1000,
+        ),
+        *(
+            (
+                f"an unlogged gain, {share:.0%} of 20,000 rows random",
+                ordinary.decisions,
+                {"rows": 20_000, "explore": share, "unlogged": 0.7},
+                joint,
+                300,
+            )
+            for share in (0.1, 0.01)
+        ),
+        ("equal arms", ordinary.decisions, {"gap": 0}, _gain, 1000),
+    ]
+    rows = []
+    for log, world, settings, estimator, count in cases:
+        row = sb.monte_carlo(
+            partial(world, **settings), {"it": estimator}, replications=count, seed=1
+        ).overall.iloc[0]
+        if row["failed"]:
+            raise RuntimeError(log)
+        figures = [
+            f"{row['bias']:+.3f}",
+            f"{row['rmse']:.3f}",
+            f"{100 * row['coverage']:.1f} ± {100 * row['coverage_mcse']:.1f}",
+        ]
+        name = "decision_impact" if estimator is _gain else type(estimator).__name__
+        rows.append(
+            [
+                log,
+                name,
+                f"{count:,}",
+                f"{row['refused'] / count:.1%}",
+                *(figures if row["replications"] > 1 else "–––"),
+            ]
+        )
+    write_table("ordinary-logs", ["Log", "Estimator", "Logs", "Refused", "Bias", "RMSE", "Coverage, %"], rows)
+
+
 def limit_law() -> None:
     """√(T − T1)(α̂ − α) of the published form on `balanced`, against N(0, σ²Ω*) with σ² = 1."""
     limit = bandit("balanced", 2_000_000, policy="oracle", seed=0).log.assign(const=1.0)
@@ -560,5 +642,5 @@ def limit_law() -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["ratings", "choice", "bandits", "weak", "limit_law"]:
+    for name in sys.argv[1:] or ["ratings", "choice", "bandits", "weak", "ordinary_logs", "limit_law"]:
         globals()[name]()

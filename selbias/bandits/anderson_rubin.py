@@ -96,7 +96,6 @@ def evidence_curves(
     columns = np.concatenate([equations.responses[..., :-1], equations.residuals(fit.estimate)], axis=3)
     request = Request(equations.scatter(columns), np.ones(fit.size + 1, bool), all_pairs(fit.size + 1), basis)
     [meat] = spread.measure([request], equations.groups)
-    assert meat is not None
     curves = Curves(fit, meat, rows, spread.clusters, errors, wanted)
     return curves if numbers < _MOST_KEPT and spread.clusters is None else np.asarray(curves)
 

@@ -13,7 +13,7 @@ from selbias.bandits.covariance import own_pairs
 from selbias.bandits.crossproducts import Request
 from selbias.bandits.design import Design, term_names
 from selbias.bandits.sums import Sums
-from selbias.checks import Check, judge
+from selbias.checks import Check, has_power, judge
 from selbias.linalg import backward_solve, cholesky, forward_solve
 from selbias.logs.bandit import BanditLog
 
@@ -55,11 +55,13 @@ def _judge(sums: Sums, weighted: bool, robust: bool) -> Check:
         correlations[arm, term],
         min(1, 2 * z[first:].size * special.stdtr(max(dof, 1), -abs(z[arm, term]))),
         abs(correlations[arm, term]) > _CORRELATION_THAT_MATTERS,
-        "The endogenous covariates do not predict the arm.",
+        "The endogenous covariates do not predict the arm. What the policy saw and did not log is untested.",
         f"The endogenous covariate {term_names(False, sums.model.endog)[term]!r} "
         f"predicts arm {sums.model.arms[arm]!r} (partial "
         f"correlation {correlations[arm, term]:.2f}), as under a greedy policy, so "
         f"each arm's rows are selected on the noise. {remedy}",
+        # A partial correlation of 0.3; a greedy policy gives more.
+        powered=has_power(0.3**2 * dof),
     )
 
 
@@ -78,7 +80,6 @@ def _z_scores(sums: Sums, robust: bool) -> tuple[np.ndarray, np.ndarray]:
     endog[:, :basis] = -fits[:, arms:].T
     request = Request(np.tile(endog, (arms, 1, 1)), np.ones(count, bool), own_pairs(count), basis)
     [meat] = sums.spread.measure([request], np.arange(arms).reshape(1, -1))
-    assert meat is not None
     variances = np.empty((arms, count))
     for arm in range(arms):
         arm_residual = np.zeros((1, arms, width, 1))

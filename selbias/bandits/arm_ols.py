@@ -28,7 +28,7 @@ class ArmOLS(BanditEstimator):
 
     def _infer(self, log: BanditLog, sums: Sums, equations: Equations, **description: Any) -> BanditResult:
         caveat = (
-            "Nothing is corrected, so the bias shown is zero by construction. "
-            "Measuring it needs an instrument."
+            "Selection bias is not corrected: these are plain least-squares fits, and the bias shown is zero "
+            "by construction. Measuring it needs an instrument."
         )
-        return least_squares_result(sums, equations, caveat=caveat, **description)
+        return least_squares_result(sums, equations, log.grades, caveat=caveat, **description)

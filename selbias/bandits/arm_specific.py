@@ -10,6 +10,7 @@ from selbias.bandits.equations import Equations
 from selbias.bandits.inference import two_stage_result
 from selbias.bandits.result import BanditResult
 from selbias.bandits.sums import Sums, require_variation
+from selbias.bandits.weights import check_weights, unseen_variance
 from selbias.logs.bandit import BanditLog
 from selbias.logs.rows import Field
 from selbias.logs.source import Source
@@ -50,4 +51,6 @@ class ArmSpecific2SLS(InstrumentedEstimator):
 
     def _infer(self, log: BanditLog, sums: Sums, equations: Equations, **description: Any) -> BanditResult:
         findings = [check_arms(log, sums)] if len(log.arms) > 1 else []
-        return two_stage_result(sums, equations, findings, **description)
+        findings += check_weights(log, sums.model)
+        sums = sums._replace(unseen=unseen_variance(log))
+        return two_stage_result(sums, equations, findings, log.sample, **description)

@@ -16,7 +16,7 @@ from selbias.bandits.design import Design, Model, known_rewards
 from selbias.bandits.equations import Equations
 from selbias.bandits.result import BanditResult
 from selbias.bandits.sums import Sums
-from selbias.errors import LogError, listing, require_one_of
+from selbias.errors import listing, require_one_of
 from selbias.estimator import Estimator, as_list
 from selbias.logs.bandit import BanditLog
 from selbias.logs.batch import Batch
@@ -42,7 +42,8 @@ class BanditEstimator(Estimator[BanditResult]):
     arm, reward
         Column names.
     constant
-        Whether each arm has a constant, ``const``.
+        Whether each arm has a constant, ``const``. Without one, every level of the first category gets a
+        coefficient.
     known
         The rewards of arms that need no estimate, such as ``{"safe": 3.0}``.
     cov_type
@@ -132,10 +133,6 @@ class BanditEstimator(Estimator[BanditResult]):
             raise ValueError(
                 f"categorical names {listing(unused)}, which is neither a covariate nor an instrument."
             )
-        if self.constant and "const" in (*exog, *endog):
-            raise LogError(
-                "Each arm already has a constant, 'const'. Leave that column out, or pass constant=False."
-            )
         variables = [
             source.field(name, "covariate or instrument", "category" if name in categorical else "covariate")
             for name in names
@@ -159,9 +156,10 @@ class BanditEstimator(Estimator[BanditResult]):
         read = log.variables
         first, last = len(exog), len(exog) + len(instruments)
         known = known_rewards(log.arms, self.known)
-        return log, Model(
+        model = Model(
             log.arms, known, read[:first], read[first:last], read[last:], self.constant, log.reward_mean
         )
+        return log, model.coded_for(log.sample)
 
 
 @dataclass(frozen=True, kw_only=True)

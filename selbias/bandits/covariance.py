@@ -1,6 +1,6 @@
 """The middle of the sandwich: the covariance of Σ e u under each covariance type."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
@@ -23,14 +23,50 @@ class Meat(Protocol):
         """Cov(Σ e_i maps′u, Σ e_j maps′u) by equation and pair (i, j)."""
 
 
+class Powers(NamedTuple):
+    """The answer to `Request.for_powers`."""
+
+    sums: np.ndarray
+    """Σ e² and Σ e⁴, by equation and residual."""
+    cluster_squares: np.ndarray | None = None
+    """The sum over clusters of the square of each one's Σ e²."""
+
+    @classmethod
+    def roughly(cls, directions: np.ndarray, grams: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """By group and residual, without the rows: between a constant's fourth power and a normal's."""
+        squares = ((directions @ grams) * directions).sum(axis=2).clip(0)
+        return np.stack([squares, 2 * squares**2 / np.maximum(sizes, 2)[:, None]], axis=-1)
+
+    @classmethod
+    def of_cells(cls, cells: Tally, clusters: int, groups: np.ndarray) -> "Powers":
+        group, cluster = np.divmod(cells.keys, clusters)
+        # Groups that are in no equation go to a spare one.
+        equations = np.full(max(group.max(), groups.max()) + 1, len(groups))
+        equations[groups] = np.arange(len(groups))[:, None]
+        codes, keys = pd.factorize(equations[group] * clusters + cluster)
+        sums, squares = np.empty((2, len(groups), cells.sums.shape[1], 2))
+        for residual, (second, fourth) in enumerate(cells.sums.transpose(1, 2, 0)):
+            by_cluster = np.bincount(codes, second)
+            for into, owners, values in (
+                (sums[:, residual, 0], keys // clusters, by_cluster),
+                (sums[:, residual, 1], equations[group], fourth),
+                (squares[:, residual, 0], keys // clusters, by_cluster**2),
+            ):
+                into[:] = np.bincount(owners, values, len(groups))[: len(groups)]
+        return cls(sums, squares[..., 0])
+
+
 class Spread(Protocol):
     clusters: int | None
     subsamples: bool
     any_direction: bool
     """False if residuals may involve only the covariates and the reward."""
 
-    def measure(self, requests: Sequence[Request], groups: np.ndarray) -> list[Meat | None]:
-        """One meat a request, for equations made of `groups`. None if a subsample was not good enough."""
+    def measure(self, requests: Sequence[Request], groups: np.ndarray) -> list[Any]:
+        """A `Meat` or `Powers` for each request, for equations made of `groups`.
+
+        None if a subsample was not good enough.
+        """
 
 
 class RowMeat(NamedTuple):
@@ -56,12 +92,22 @@ class ClusterMeat(NamedTuple):
     scale: float
 
     def sandwich(self, maps: np.ndarray) -> np.ndarray:
+        result = [[own[i].T @ own[j] for i, j in self.pairs] for _, own in self._scores(maps)]
+        return self.scale * np.array(result)
+
+    def across_equations(self, maps: np.ndarray) -> np.ndarray:
+        """For the first residual, all equations in one matrix: a cluster's shock reaches each of its arms."""
+        scores = np.zeros((self.clusters, len(self.groups), maps.shape[-1]))
+        for equation, (clusters, own) in enumerate(self._scores(maps)):
+            scores[clusters, equation] = own[0]
+        return self.scale * scores.reshape(self.clusters, -1).T @ scores.reshape(self.clusters, -1)
+
+    def _scores(self, maps: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each equation, its clusters, and Σ e_i maps′u by residual and cluster."""
         group, cluster = np.divmod(self.cells.keys, self.clusters)
         order = group.astype(np.int16).argsort(kind="stable")
         cells = np.split(order, np.cumsum(np.bincount(group, minlength=self.groups.max() + 1)))
         (_, residuals, columns), outputs = self.cells.sums.shape, maps.shape[-1]
-
-        result = np.empty((len(self.groups), len(self.pairs), outputs, outputs))
         for equation, groups in enumerate(self.groups):
             codes, distinct = pd.factorize(np.concatenate([cluster[cells[group]] for group in groups]))
             scores, done = np.zeros((len(distinct), residuals * outputs)), 0
@@ -71,9 +117,7 @@ class ClusterMeat(NamedTuple):
                     mapped = sums.reshape(-1, columns) @ maps[equation, slot, :columns]
                     add_rows(scores, codes[done : done + len(sums)], mapped.reshape(len(sums), -1))
                     done += len(sums)
-            by_residual = scores.reshape(-1, residuals, outputs).swapaxes(0, 1)
-            result[equation] = [by_residual[i].T @ by_residual[j] for i, j in self.pairs]
-        return self.scale * result
+            yield distinct, scores.reshape(-1, residuals, outputs).swapaxes(0, 1)
 
 
 @dataclass
@@ -86,15 +130,17 @@ class Unadjusted:
     subsamples: bool = False
     any_direction: bool = True
 
-    def measure(self, requests: Sequence[Request], groups: np.ndarray) -> list[Meat | None]:
-        meats: list[Meat | None] = []
-        for request in requests:
-            products = (request.directions @ self.grams @ request.directions.mT)[:, *request.pairs.T]
-            pools = groups.reshape(1, -1) if request.pooled else groups
-            variances = np.zeros(products.shape)
-            variances[pools] = (products[pools].sum(axis=1) / self.sizes[pools].sum(axis=1)[:, None])[:, None]
-            meats.append(RowMeat(variances[..., None, None] * self.grams[:, None], groups))
-        return meats
+    def measure(self, requests: Sequence[Request], groups: np.ndarray) -> list[Any]:
+        return [self._measure(request, groups) for request in requests]
+
+    def _measure(self, request: Request, groups: np.ndarray) -> Meat | Powers:
+        if not request.columns:
+            return Powers(Powers.roughly(request.directions, self.grams, self.sizes)[groups].sum(axis=1))
+        products = (request.directions @ self.grams @ request.directions.mT)[:, *request.pairs.T]
+        pools = groups.reshape(1, -1) if request.pooled else groups
+        variances = np.zeros(products.shape)
+        variances[pools] = (products[pools].sum(axis=1) / self.sizes[pools].sum(axis=1)[:, None])[:, None]
+        return RowMeat(variances[..., None, None] * self.grams[:, None], groups)
 
 
 @dataclass
@@ -104,6 +150,8 @@ class FourthMoments:
     sums: np.ndarray
     """`residual_grams` of `request`."""
     design: Design
+    grams: np.ndarray
+    sizes: np.ndarray
     clusters: int | None = None
     subsamples: bool = False
     any_direction: bool = False
@@ -115,15 +163,26 @@ class FourthMoments:
         directions = units[None].repeat(groups, axis=0)
         return Request(directions, np.zeros(len(units), bool), all_pairs(len(units)), design.width)
 
-    def measure(self, requests: Sequence[Request], groups: np.ndarray) -> list[Meat | None]:
+    def measure(self, requests: Sequence[Request], groups: np.ndarray) -> list[Any]:
+        return [
+            RowMeat(self._products(request.directions, request.pairs), groups)
+            if request.columns
+            else self._powers(request.directions, groups)
+            for request in requests
+        ]
+
+    def _products(self, directions: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         columns = [*self.design.regressors, -1]
         i, j = all_pairs(len(columns)).T
-        meats: list[Meat | None] = []
-        for request in requests:
-            left, right = (request.directions[:, side][:, :, columns] for side in request.pairs.T)
-            weights = left[..., i] * right[..., j] + (i != j) * left[..., j] * right[..., i]
-            meats.append(RowMeat(np.einsum("gpm,gmij->gpij", weights, self.sums), groups))
-        return meats
+        left, right = (directions[:, side][:, :, columns] for side in pairs.T)
+        weights = left[..., i] * right[..., j] + (i != j) * left[..., j] * right[..., i]
+        return np.einsum("gpm,gmij->gpij", weights, self.sums)
+
+    def _powers(self, directions: np.ndarray, groups: np.ndarray) -> Powers:
+        """Exact for the last residual, which must be the reward's."""
+        powers, last = Powers.roughly(directions, self.grams, self.sizes), directions[:, -1:]
+        powers[:, -1, 1] = (last @ self._products(last, own_pairs(1))[:, 0] @ last.mT).ravel().clip(0)
+        return Powers(powers[groups].sum(axis=1))
 
 
 @lru_cache(maxsize=16)
@@ -151,7 +210,7 @@ class SecondPass:
             shares = [min(1.0, max(largest, _SAMPLE / 2 / log.clusters))] * len(sizes)
         self.shares, self.subsamples = np.array(shares), min(shares) < 1
 
-    def measure(self, requests: Sequence[Request], groups: np.ndarray) -> list[Meat | None]:
+    def measure(self, requests: Sequence[Request], groups: np.ndarray) -> list[Any]:
         """Requests for all rows must come before those for a subsample."""
         sampled = [request for request in requests if request.sampled and self.subsamples]
         whole = requests[: len(requests) - len(sampled)]
@@ -162,9 +221,11 @@ class SecondPass:
             self._sample_meat(*each, groups, sample_sizes) for each in zip(sampled, sample_sums, strict=True)
         ]
 
-    def _meat(self, request: Request, sums: Any, groups: np.ndarray, scale: float) -> Meat | None:
+    def _meat(self, request: Request, sums: Any, groups: np.ndarray, scale: float) -> Any:
         if self.clusters is None:
-            return RowMeat(sums, groups)
+            return RowMeat(sums, groups) if request.columns else Powers(sums[groups, 0].sum(axis=1))
+        if not request.columns:
+            return Powers.of_cells(sums, self.clusters, groups)
         return ClusterMeat(sums, self.clusters, request.pairs, groups, scale)
 
     def _sample_meat(self, request: Request, sums: Any, groups: np.ndarray, sizes: np.ndarray) -> Meat | None:

@@ -37,6 +37,11 @@ class Request(NamedTuple):
     pooled: bool = False
     """Whether unadjusted errors give all equations one variance, as a stacked fit does for the reward."""
 
+    @classmethod
+    def for_powers(cls, directions: np.ndarray, weighted: np.ndarray) -> "Request":
+        """Asks for Σ e² and Σ e⁴ of each residual, and for no column of u."""
+        return cls(directions, weighted, np.empty((0, 2), np.intp), 0)
+
 
 def grams(design: Design, groups: int, weighted: bool, batch: Batch) -> np.ndarray:
     """Σ u u′ by group, followed by Σ w u u′ if `weighted`."""
@@ -47,17 +52,22 @@ def grams(design: Design, groups: int, weighted: bool, batch: Batch) -> np.ndarr
 
 
 def residual_grams(design: Design, requests: Sequence[Request], batch: Batch) -> list[np.ndarray]:
-    """For each request, Σ e_i e_j u u′ by group and by pair (i, j)."""
+    """For each request, Σ e_i e_j u u′ by group and by pair (i, j); or the powers by group and residual."""
     groups = len(requests[0].directions)
-    sums = [np.zeros((groups, len(request.pairs), design.width, design.width)) for request in requests]
+    sums = [
+        np.zeros((groups, len(request.pairs), design.width, design.width))
+        if request.columns
+        else np.zeros((groups, 1, len(request.weighted), 2))
+        for request in requests
+    ]
     _sweep(design, requests, batch, _NO_CELLS, sums)
     return sums
 
 
 def cluster_sums(design: Design, requests: Sequence[Request], clusters: int, batch: Batch) -> list[Tally]:
-    """For each request, Σ e_i u by residual, keyed by ``group × clusters + cluster``."""
+    """For each request, Σ e_i u or the powers by residual, keyed by ``group × clusters + cluster``."""
     cells, keys = pd.factorize(batch.group * clusters + batch.cluster)
-    sums = [np.zeros((1, len(keys), len(request.weighted), request.columns)) for request in requests]
+    sums = [np.zeros((1, len(keys), len(request.weighted), request.columns or 2)) for request in requests]
     _sweep(design, requests, batch, cells, sums)
     return [Tally(keys, own[0]) for own in sums]
 
@@ -93,7 +103,9 @@ def _add_tiles(
             stop = min(start + _TILE, starts[group + 1])
             fill(raw, start, stop, atoms, factors, u)
             _residuals(raw[-1, start:stop], offsets[group % len(offsets)], own, weighted, u, residuals)
-            if len(cells):
+            if not columns:
+                _add_powers(residuals, stop - start, cells[start:stop], sums[0 if len(cells) else group])
+            elif len(cells):
                 _add_to_cells(u, residuals, cells[start:stop], sums[0])
             else:
                 _add_pairs(u[:columns], residuals, stop - start, pairs, sums[group])
@@ -157,6 +169,22 @@ def _add_scaled(u: np.ndarray, scale: np.ndarray, gram: np.ndarray) -> None:
                 for across in range(j, min(j + 3, down + 1)):
                     gram[down, across] += block[3 * (down - i) + across - j]
                     gram[across, down] = gram[down, across]
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _add_powers(residuals: np.ndarray, rows: int, cells: np.ndarray, sums: np.ndarray) -> None:
+    """To each row's cell or, if there are no cells, to the first."""
+    for row, cell in enumerate(cells):
+        for i in range(sums.shape[1]):
+            sums[np.uintp(cell), i, 0] += residuals[i, row] ** 2
+            sums[np.uintp(cell), i, 1] += residuals[i, row] ** 4
+    for i in range(0 if len(cells) else sums.shape[1]):
+        squares = fourths = 0.0
+        for row in range(rows):
+            square = residuals[i, row] * residuals[i, row]
+            squares, fourths = squares + square, fourths + square * square
+        sums[0, i, 0] += squares
+        sums[0, i, 1] += fourths
 
 
 @numba.njit(cache=True, nogil=True)

@@ -7,8 +7,9 @@ for columns such as Unix timestamps.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -38,6 +39,30 @@ class Model:
     constant: bool
     reward_mean: float
 
+    def __post_init__(self) -> None:
+        if repeated := [term for term, count in Counter(self.terms).items() if count > 1]:
+            advice = (
+                "Leave that column out, or pass constant=False" if "const" in repeated else "Rename a column"
+            )
+            raise LogError(f"Two of each arm's terms would be called {repeated[0]!r}. {advice}.")
+
+    def without_bases(self, names: Container[str]) -> "Model":
+        """Every level of these categories gets a column."""
+        roles = {
+            role: [replace(variable, has_base=variable.name not in names) for variable in getattr(self, role)]
+            for role in ("exog", "instruments", "endog")
+        }
+        return replace(self, **roles)  # type: ignore[arg-type]
+
+    def coded_for(self, sample: Mapping[str, np.ndarray]) -> "Model":
+        """A base level stands for the constant. Without one, the first category keeps all its levels."""
+        names = []
+        for variables in ([*self.exog, *self.endog], [*self.exog, *self.instruments]):
+            numbers = [sample[variable.name] for variable in variables if variable.levels is None]
+            if not self.constant and not _spans_constant(numbers):
+                names += [variable.name for variable in variables if variable.levels is not None][:1]
+        return self.without_bases(names) if names else self
+
     @cached_property
     def free(self) -> np.ndarray:
         return np.isnan(self.known).nonzero()[0]
@@ -54,9 +79,17 @@ class Model:
 def term_names(constant: bool, variables: Sequence[Variable]) -> list[str]:
     names = ["const"] * constant
     for variable in variables:
-        levels = variable.levels
-        names += [variable.name] if levels is None else [f"{variable.name}[{level}]" for level in levels[1:]]
+        name, levels = variable.name, variable.levels
+        names += [name] if levels is None else [f"{name}[{levels[code]}]" for code in variable.codes]
     return names
+
+
+def _spans_constant(columns: list[np.ndarray]) -> bool:
+    """Whether the user brought a constant of their own, or dummies that add up to one."""
+    if not columns or len(columns[0]) <= len(columns):
+        return False
+    matrix = np.column_stack([column / (np.abs(column).max() or 1) for column in columns])
+    return np.allclose(matrix @ np.linalg.lstsq(matrix, np.ones(len(matrix)))[0], 1, rtol=0, atol=1e-10)
 
 
 def known_rewards(arms: Sequence[Any], known: Mapping[Any, float] | None) -> np.ndarray:
@@ -101,7 +134,7 @@ class Design:
         plain = [
             [Atom(column, -np.inf, np.inf, variable.mean * model.constant)]
             if variable.levels is None
-            else [Atom(column, code, code, 0.0) for code in range(1, len(variable.levels))]
+            else [Atom(column, code, code, 0.0) for code in variable.codes]
             for column, variable in enumerate([*model.exog, *model.instruments, *model.endog])
         ]
         outside = len(model.exog) + len(model.instruments)
@@ -140,6 +173,11 @@ class Design:
     @property
     def width(self) -> int:
         return len(self.factors)
+
+    @property
+    def without_base(self) -> list[int]:
+        """The variables whose first level has a column."""
+        return [int(column) for column, low, high, _ in self.atoms[1:].tolist() if low == high == 0]
 
     @property
     def condense_below(self) -> int:

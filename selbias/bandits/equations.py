@@ -158,7 +158,7 @@ class TwoStage:
         coefficients, self.spare_moments, self.regressor_moments, self.residual_squares = _solve(
             moments, ols.products, left, self.axes, self.correlations
         )
-        self.reward_squares = ols.products[:, -1, -1]
+        self.is_exact = self.residual_squares <= 1e-12 * ols.products[:, -1, -1]
         sensitivity = self.to_params / self.correlations[:, None]
         self.estimate = Estimate(coefficients[0], self.instruments[..., : self.size], sensitivity)
         self.ols = Estimate(coefficients[1], regressors, self.to_params)

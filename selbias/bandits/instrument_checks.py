@@ -1,21 +1,25 @@
 """The instrument checks, as findings in plain words. With an equation for each arm, the worst speaks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numba
 import numpy as np
+from scipy import special
 
-from selbias.bandits.design import Model
+from selbias.bandits.design import Model, term_names
 from selbias.bandits.equations import TwoStage
 from selbias.bandits.strength import WEAK_F, Strength, score_tail
-from selbias.checks import Check, chi2_tail, judge, note
+from selbias.bandits.sums import Sums
+from selbias.checks import BIAS_LEVEL, Check, chi2_tail, has_power, judge, note
 from selbias.errors import listing
-from selbias.linalg import quadratic, redundant
+from selbias.linalg import quadratic, redundant, whitening
 
 _RANK_LEVEL = 0.05
 # The instruments explain a thousandth of the residual's variance: a correlation of 0.03.
-_MISFIT_THAT_MATTERS = 1e-3
+MISFIT_THAT_MATTERS = 1e-3
+# An instrument that leaves this share of a covariate's variance is that covariate, rounded.
+_DETERMINED = 1e-3
 _TOO_FEW = "There are too few clusters to test this."
 
 
@@ -68,23 +72,25 @@ def check_overidentification(
     name, dof = "over-identification", fit.equations.instrument_counts - fit.size
     if not any(dof.tolist()):
         message = "There is no spare instrument, so their validity rests on your argument alone."
-        return note(name, "pass", message)
+        return note(name, "untested", message)
     statistics = quadratic(fit.spare_moments, covariances.copy())
     pvalues = score_tail(statistics, np.maximum(dof, 1), clusters)
     pvalues[dof == 0] = 1
     worst = int(pvalues.argmin())
     if math.isnan(pvalues[worst]):
-        return note(name, "warn", _TOO_FEW)
+        return note(name, "untested", _TOO_FEW)
     noise, moments = fit.residual_squares[worst], fit.spare_moments[worst]
-    exact_fit = noise <= 1e-12 * fit.reward_squares[worst]
     return judge(
         name,
         statistics[worst],
         min(1, pvalues[worst] * len(pvalues)),
-        not exact_fit and moments @ moments > noise * (_MISFIT_THAT_MATTERS + dof[worst] / rows[worst]),
-        "The instruments agree with each other.",
+        not fit.is_exact[worst]
+        and moments @ moments > noise * (MISFIT_THAT_MATTERS + dof[worst] / rows[worst]),
+        "The instruments agree with each other. That cannot show a fault which they all share.",
         f"The instruments disagree{places[worst]}: one of them affects the reward directly, or the reward "
         "is not linear in the covariates. Drop the suspect instrument, or add the missing covariate or term.",
+        # Instruments that explain a twentieth of the noise.
+        powered=has_power(0.05 * (clusters or rows.min()), dof[worst]),
     )
 
 
@@ -101,12 +107,22 @@ def check_endogeneity(fit: TwoStage, covariances: np.ndarray, clusters: int | No
     pvalues = score_tail(statistics, dof, clusters)
     worst = int(pvalues.argmin())
     if math.isnan(pvalues[worst]):
-        return note("endogeneity", "pass", _TOO_FEW)
-    pvalue = min(1.0, float(pvalues[worst]) * len(pvalues))
-    message = "OLS and 2SLS differ by no more than chance, so the log shows no bias."
-    if pvalue < 0.05:
+        return note("endogeneity", "untested", _TOO_FEW)
+    return _endogeneity(statistics[worst], pvalues[worst] * len(pvalues))
+
+
+def check_gaps(bias: np.ndarray, errors: np.ndarray, dof: np.ndarray) -> Check:
+    """Under weights, OLS differs from the estimate in two ways, so the largest gap is tested as it is."""
+    z = np.divide(np.abs(bias), errors, out=np.zeros(len(bias)), where=errors > 0)
+    pvalues = 2 * special.stdtr(dof.clip(1e-9, 1e9), -z)
+    return _endogeneity(z[pvalues.argmin()], pvalues.min() * len(pvalues))
+
+
+def _endogeneity(statistic: float, pvalue: float) -> Check:
+    message = "OLS and 2SLS differ by no more than chance. A bias within the intervals is still possible."
+    if pvalue < BIAS_LEVEL:
         message = "OLS and 2SLS differ by more than chance, so the correction is needed."
-    return Check("endogeneity", "pass", float(statistics[worst]), pvalue, message)
+    return Check("endogeneity", "info", float(statistic), min(1.0, float(pvalue)), message)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -126,6 +142,45 @@ def _left_by_regressors(
                     with_x = whole[j, x + i] - rho[j] * whole[x + j, x + i]
                     result[equation, j, i] = with_z - rho[i] * with_x
     return moments, result, dof
+
+
+def check_determined(sums: Sums, sample: Mapping[str, np.ndarray]) -> list[Check]:
+    """An instrument that gives a covariate away carries all that is wrong with it, and 2SLS is then OLS."""
+    model, design, gram = sums.model, sums.design, sums.grams.sum(axis=0)
+    left = []
+    for size in (len(term_names(model.constant, model.exog)), design.basis):
+        fitted = (
+            whitening(gram[:size, :size]).T @ gram[:size, design.basis : -1] if size else np.zeros((1, 1))
+        )
+        left.append(gram.diagonal()[design.basis : -1] - (fitted**2).sum(axis=0))
+    owners = np.arange(len(model.endog)).repeat([len(term_names(False, [own])) for own in model.endog])
+    given_exog, given_all = (np.bincount(owners, squares, len(model.endog)) for squares in left)
+    spare_share = 1 - design.basis / sums.sizes.sum()
+    for position, variable in enumerate(model.endog):
+        copies = [
+            instrument.name
+            for instrument in model.instruments
+            if {instrument.name, variable.name} <= sample.keys()
+            and _is_function_of(sample[variable.name], sample[instrument.name])
+        ]
+        if copies or given_all[position] < _DETERMINED * spare_share * given_exog[position]:
+            culprits = listing(copies or [instrument.name for instrument in model.instruments])
+            message = (
+                f"The covariate {variable.name!r} is determined by the instrument {culprits}, so 2SLS "
+                "repeats least squares and corrects nothing. Use an instrument that is not computed from "
+                "it. If it was itself set at random, it needs none: list it under exog."
+            )
+            return [note("instrument is not the covariate", "fail", message)]
+    return []
+
+
+def _is_function_of(covariate: np.ndarray, instrument: np.ndarray) -> bool:
+    """By Chatterjee's (2021) correlation, over distinct pairs: values that a whole day shares count once."""
+    pairs = np.random.default_rng(0).permutation(np.unique(instrument + 1j * covariate))
+    values = pairs.imag[pairs.real.argsort(kind="stable")]
+    below, up_to = (np.searchsorted(np.sort(values), values, side) for side in ("left", "right"))
+    count, by_chance = len(values), 2 * below @ (len(values) - below)
+    return count >= 100 and count * np.abs(np.diff(up_to)).sum() < (0.02 + 3 / count) * by_chance
 
 
 def check_redundant(model: Model, grams: np.ndarray) -> list[Check]:

@@ -31,7 +31,8 @@ class Joint2SLS(InstrumentedEstimator):
 
     Every product of an arm's indicator and a covariate is treated as endogenous. The instruments z are
     functions of the exogenous covariates and the given instruments, never of the chosen arm, so the
-    estimate holds however the policy chose.
+    policy may choose by anything that it sees, provided that one noise serves all arms. A policy that
+    sees a user's unlogged gain from one arm biases it, and only `randomized` rows can test for that.
 
     Takes the settings of `~selbias.bandits.base.InstrumentedEstimator`, and:
 
@@ -64,7 +65,7 @@ class Joint2SLS(InstrumentedEstimator):
         return sums, joint_equations(sums)
 
     def _infer(self, log: BanditLog, sums: Sums, equations: Equations, **description: Any) -> BanditResult:
-        return two_stage_result(sums, equations, **description)
+        return two_stage_result(sums, equations, (), log.sample, **description)
 
 
 def joint_design(model: Model, basis: str, survey: Callable[[], dict[int, Distribution]]) -> Design:

@@ -166,7 +166,8 @@ class IVGreedy:
         used = np.repeat([True, self._keeps_exploration()], len(self.arms))
         grams, sizes = self._learner.grams * used[:, None, None], np.array(self._sizes) * used
         moments = (self._moments + self._recent_moments()) * used[:, None, None, None]
-        sums = Sums(self._model, self._design, sizes, grams, grams, FourthMoments(moments, self._design))
+        spread = FourthMoments(moments, self._design, grams, sizes)
+        sums = Sums(self._model, self._design, sizes, grams, grams, spread)
         left_out = sum(self._sizes) - int(sizes.sum())
         settings = {
             "estimator": "Joint2SLS",
@@ -229,6 +230,9 @@ class IVGreedy:
             policy._design = Design(
                 **design | {name: np.array(design[name], dtype=kind) for name, kind in kinds.items()}
             )
+            policy._model = policy._model.without_bases(
+                [policy._names[column] for column in policy._design.without_base]
+            )
             learned = {name: np.array(saved["learned"][name], dtype=float) for name in _LEARNED}
             policy._learner = online.Learner.of(
                 policy._model, policy._design, policy.freeze_until is None
@@ -240,6 +244,7 @@ class IVGreedy:
     def _start(self) -> None:
         """Fix centres and knots from the first rows, and learn from them."""
         batch = self._recent_batch()
+        self._model = self._model.coded_for(dict(zip(self._names, batch.columns, strict=False)))
         model = centred_on(self._model, batch)
         self._design = joint_design(model, self.basis, lambda: distributions(model, batch))
         self._learner = online.Learner.of(model, self._design, self.freeze_until is None)
@@ -247,6 +252,7 @@ class IVGreedy:
         for column, group in enumerate(batch.group.tolist()):
             self._learn(raw, column, group)
         self._moments, self._recent = self._recent_moments(), []
+        self._review_exploration()
 
     def _learn(self, raw: np.ndarray, column: int, group: int) -> None:
         assert self._learner is not None

@@ -1,6 +1,7 @@
 """The result of a bandit fit: coefficients by arm, and what they imply for decisions."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,15 +11,17 @@ import numpy as np
 import pandas as pd
 
 import selbias
+from selbias.bandits import impact
 from selbias.bandits.anderson_rubin import Curves, confidence_set
 from selbias.bandits.design import term_names
 from selbias.errors import listing
+from selbias.intervals import critical_value
 from selbias.logs.bandit import Variable, positions_among
 from selbias.logs.labels import to_index
 from selbias.logs.reader import Reader
 from selbias.logs.rows import Field, Rows, read
 from selbias.logs.source import Log, Source, require_rows
-from selbias.results import Result, critical_value
+from selbias.results import Result
 from selbias.summaries import add
 
 
@@ -31,6 +34,10 @@ class BanditResult(Result):
     constant: bool
     covariates: list[dict[str, Any]]
     settings: dict[str, Any]
+    covariance_root: np.ndarray
+    """Lower-triangular blocks L down the diagonal, where L L′ is the estimates' covariance."""
+    bias_pvalue: float
+    """Of the test that `naive` and `params` differ only by chance."""
     feedback_bias: np.ndarray
     conditional_f: np.ndarray
     weak: np.ndarray
@@ -49,6 +56,10 @@ class BanditResult(Result):
             names=["arm", "term"],
             verify_integrity=False,
         )
+
+    @property
+    def is_corrected(self) -> bool:
+        return not np.isnan(self.conditional_f).all()
 
     @property
     def self_fulfilling_bias(self) -> pd.Series:
@@ -93,23 +104,45 @@ class BanditResult(Result):
         incomplete = rewards.iloc[:, 0].isna()
         return best.astype(object).mask(incomplete) if incomplete.any() else best
 
-    def decision_impact(self, log: Log) -> pd.Series:
+    def decision_impact(self, log: Log, level: float = 0.95) -> pd.Series:
         """The share of logged decisions that these coefficients would change, and the reward forgone.
 
-        Rewards are those the coefficients predict, so any part of the noise that the covariates
-        foretell, which is the same for every arm, is left out.
+        The reward is out of sample: arms are picked and priced by independent estimates, so between equal
+        arms it averages 0. ``std_error``, ``lower`` and ``upper`` are per decision. The interval is
+        unbounded if instruments are weak.
         """
         source = Source(log)
         reader = Reader(
             source, {**self._fields(source), "arm": source.field(self.settings["arm"], "arm", "label")}
         )
-        totals = reader.reduce(partial(_impact, self), add, "Comparing decisions")
-        decisions, changed, forgone = totals
-        require_rows(int(decisions), {})
-        names = ["decisions", "changed_share", "reward_forgone", "reward_forgone_per_decision"]
-        return pd.Series(
-            [decisions, changed / decisions, forgone, forgone / decisions], names, name="decision_impact"
+        root, size = self.covariance_root, len(self.estimates)
+        if not root.size:
+            message = "This result was stored without its covariance. Fit it again to get the reward forgone."
+            warnings.warn(message, stacklevel=2)
+        coefficients, known = self._by_arm(self.estimates).T.copy(), self._by_arm(np.zeros(size))
+        draws = impact.draws(root if root.size else np.zeros((size, 1, 1)))
+        noise = np.array([(self._by_arm(draw) - known).T for draw in draws])
+        counts, shifts = reader.reduce(
+            partial(_switches, self, coefficients, noise), add, "Comparing decisions"
         )
+        decisions, changed = counts.tolist()
+        require_rows(decisions, {})
+
+        gain, error, priced = np.nan, np.nan, (self._by_arm(np.ones(size)) != known).T
+        if root.size:
+            gain, error = impact.gain(shifts / decisions, priced, coefficients, noise, root)
+        dof = 0 if len(self.weak) else np.sort(self.dof)[(size - 1) // 2]
+        margin = float(critical_value(level, dof)) * error if error else 0.0
+        figures = {
+            "decisions": decisions,
+            "changed_share": changed / decisions,
+            "reward_forgone": gain * decisions,
+            "reward_forgone_per_decision": gain,
+            "std_error": error,
+            "lower": gain - margin,
+            "upper": gain + margin,
+        }
+        return pd.Series(figures, name="decision_impact")
 
     def to_linearmodels(self, log: Log) -> Any:
         """The same model fitted on `log` by linearmodels' ``IV2SLS``, with all arms stacked."""
@@ -171,9 +204,8 @@ class BanditResult(Result):
             if levels is None:
                 columns.append(rows.numbers[role][:, None])
             else:
-                columns.append(
-                    positions_among(rows.labels[role], levels)[:, None] == np.arange(1, len(levels))
-                )
+                codes = np.array(Variable(**covariate).codes)
+                columns.append(positions_among(rows.labels[role], levels)[:, None] == codes)
         return np.hstack(columns)
 
     def _by_arm(self, params: np.ndarray) -> np.ndarray:
@@ -185,16 +217,12 @@ class BanditResult(Result):
         return coefficients
 
 
-def _impact(result: BanditResult, rows: Rows) -> np.ndarray:
+def _switches(
+    result: BanditResult, coefficients: np.ndarray, noise: np.ndarray, rows: Rows
+) -> list[np.ndarray]:
     # An arm or category that appears only in rows which the fit dropped has no estimate to compare with.
     for role, labels in {"arm": result.arms, **result._levels()}.items():
         if (unseen := positions_among(rows.labels[role], labels) < 0).any():
             rows = rows.only(~unseen, "unseen")
-    regressors, coefficients = result._regressors(rows), result._by_arm(result.estimates)
-    arm = positions_among(rows.labels["arm"], result.arms)
-    totals = np.array([rows.count, 0.0, 0.0])
-    for start in range(0, rows.count, 2**14):
-        rewards = coefficients.T @ regressors[start : start + 2**14].T
-        forgone = rewards.max(axis=0) - rewards[arm[start : start + 2**14], np.arange(rewards.shape[1])]
-        totals[1:] += np.count_nonzero(forgone), forgone.sum()
-    return totals
+    logged = positions_among(rows.labels["arm"], result.arms)
+    return impact.switches(np.ascontiguousarray(result._regressors(rows)), logged, coefficients, noise)

@@ -10,6 +10,7 @@ from selbias.bandits.equations import Equations, LeastSquares
 from selbias.bandits.inference import Sums
 from selbias.bandits.result import BanditResult
 from selbias.logs.batch import Batch
+from selbias.logs.grades import onto
 
 
 def refit(
@@ -30,9 +31,13 @@ def refit(
     params[:: len(sums.design.regressors)] += sums.design.offsets[sums.model.free]
     blocks = fitted.cov.to_numpy().reshape(count, size, count, size)[np.arange(count), :, np.arange(count)]
     variances = ((scaled.sensitivity @ blocks) * scaled.sensitivity).sum(axis=2)
+    params = onto(result.scale, params)
+    # linearmodels knows nothing of the floor under a thin coefficient's error.
+    errors = np.sqrt(variances.ravel().clip(0))
+    errors = np.where(result.errors > (1 + 1e-6) * errors, result.errors, errors)
     # A baseline that is the estimate itself keeps a bias of exactly zero.
     baseline = params if result.baseline is result.estimates else result.baseline
-    return replace(result, estimates=params, baseline=baseline, errors=np.sqrt(variances.ravel().clip(0)))
+    return replace(result, estimates=params, baseline=baseline, errors=errors)
 
 
 def in_own_units(sums: Sums, equations: Equations, batch: Batch, cov_type: str) -> Any:

@@ -20,6 +20,8 @@ class Sums(NamedTuple):
     weighted_grams: np.ndarray
     """The same array as `grams` if rows have no weights."""
     spread: Spread
+    unseen: float = 1.0
+    """A factor on every variance, for what the rows at hand cannot show."""
 
     def by_arm(self, by_group: np.ndarray) -> np.ndarray:
         arms = len(self.model.arms)
@@ -44,11 +46,8 @@ def require_variation(sums: Sums, fewest_rows: int) -> None:
         for variable in (variable for variable in [*model.exog, *model.endog] if variable.levels):
             own = [model.terms.index(term) for term in term_names(False, [variable])]
             counts = grams[arm].diagonal()[columns[own]]
-            if absent := [
-                level
-                for level, n in zip(variable.levels or (), [sizes[arm] - counts.sum(), *counts], strict=True)
-                if n == 0
-            ]:
+            by_level = [sizes[arm] - counts.sum()] * variable.has_base + counts.tolist()
+            if absent := [level for level, n in zip(variable.levels or (), by_level, strict=True) if n == 0]:
                 raise AssumptionError(
                     f"Category {absent[0]!r} of {variable.name!r} is absent from "
                     f"arm {label!r}, so its effect there cannot "

@@ -10,6 +10,7 @@ import numpy as np
 from selbias import limits
 from selbias.errors import LogError
 from selbias.logs.batch import Batch
+from selbias.logs.grades import Grades
 from selbias.logs.labels import Labels, in_order
 from selbias.logs.reader import Reader
 from selbias.logs.rows import Field, Rows, enforce_levels
@@ -17,6 +18,9 @@ from selbias.logs.source import Source, require_rows
 from selbias.summaries import Tally, add
 
 Summary = TypeVar("Summary")
+_SAMPLE = 1024
+# Below this a row is as good as left out of the other arms, and should not count for thousands.
+_LEAST_CHANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,27 @@ class Variable:
     name: str
     mean: float = 0.0
     levels: tuple[Any, ...] | None = None
+    has_base: bool = True
+    """Whether the first level is the base of the others, and so has no column."""
+
+    @property
+    def codes(self) -> range:
+        """The levels that have a column."""
+        return range(self.has_base, len(self.levels or ()))
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """A few rows from all over the log, which show any relation that holds in every row."""
+
+    columns: dict[str, np.ndarray]
+
+    def __add__(self, other: "_Sample") -> "_Sample":
+        both = {
+            role: np.concatenate([values, other.columns.get(role, [])])
+            for role, values in self.columns.items()
+        }
+        return _Sample({role: values[:: len(values) // (2 * _SAMPLE) + 1] for role, values in both.items()})
 
 
 class BanditLog:
@@ -47,8 +72,8 @@ class BanditLog:
         by_role["reward"] = fields["reward"]
         in_place = {role: Field(field.column, field.kind, in_place=True) for role, field in by_role.items()}
         self._reader = Reader(source, {**fields, **in_place}, in_parts)
-        labels, sums, dropped = self._reader.reduce(
-            _survey, partial(_merge, self._reader.fields), "Surveying the log"
+        labels, sums, dropped, others = self._reader.reduce(
+            partial(_survey, list(names)), partial(_merge, self._reader.fields), "Surveying the log"
         )
         self.nobs, self.dropped = int(sum(labels["arm"].sums.flat)) if labels else 0, dict(dropped)
         require_rows(self.nobs, self.dropped)
@@ -59,10 +84,16 @@ class BanditLog:
             raw[role] = tally.keys[order]
             if role == "arm":
                 self.group_sizes = tally.sums[order].T.ravel().astype(np.int64)
+                self.weight_sums = others["weights"].sums[order] if "weights" in others else None
+                """By arm, the sums of 1 / p, 1 / p² and, where another arm had a chance, 1 / (1 − p)."""
         self.arms: list[Any] = tidy["arm"].tolist()
         self.clusters = len(raw["cluster"]) if "cluster" in raw else None
         self.weighted = "propensity" in fields
         self.reward_mean = sums["reward"] / self.nobs
+        self.grades: Grades = others.get("grades", Grades(None, self.nobs))
+        """Of the rewards, if there are no covariates."""
+        self.sample = {names[role]: values for role, values in others["sample"].columns.items()}
+        """Some rows of the variables that are numbers."""
         self.variables = [
             Variable(name, levels=tuple(tidy[role].tolist()))
             if role in tidy
@@ -84,9 +115,9 @@ class BanditLog:
         return self._reader.reduce(partial(_compose, summarise, self._to_batch), add, task)
 
 
-def _survey(rows: Rows) -> list[Any]:
+def _survey(variables: list[str], rows: Rows) -> list[Any]:
     if not rows.count:
-        return [{}, {}, rows.dropped]
+        return [{}, {}, rows.dropped, {}]
     labels = {
         role: Tally(column.values, np.empty((len(column.values), 0))) for role, column in rows.labels.items()
     }
@@ -97,11 +128,23 @@ def _survey(rows: Rows) -> list[Any]:
         at_random = np.bincount(arm.codes, rows.numbers["randomized"])[:, None]
         sizes = np.hstack([sizes - at_random, at_random])
     labels["arm"] = Tally(arm.values, sizes)
-    return [labels, rows.totals, rows.dropped]
+
+    stride = rows.count // _SAMPLE + 1
+    some = slice(None, None, stride) if rows.kept is None else rows.kept[::stride]
+    sample = {role: rows.numbers[role][some].copy() for role in variables if role in rows.numbers}
+    others: dict[str, Any] = {"sample": _Sample(sample)}
+    if not variables:
+        others["grades"] = Grades.of(rows.numbers["reward"][slice(None) if rows.kept is None else rows.kept])
+    if "propensity" in rows.numbers:
+        weight, rest = 1 / rows.numbers["propensity"], 1 - rows.numbers["propensity"]
+        passed_up = (rest > 0) / rest.clip(_LEAST_CHANCE)
+        sums = [np.bincount(arm.codes, values) for values in (weight, weight**2, passed_up)]
+        others["weights"] = Tally(arm.values, np.column_stack(sums))
+    return [labels, rows.totals, rows.dropped, others]
 
 
 def _merge(fields: Mapping[str, Field], first: list[Any], second: list[Any]) -> list[Any]:
-    labels, sums, dropped = add(first, second)
+    labels, sums, dropped, others = add(first, second)
     for role, tally in labels.items():
         if role in sums:
             raise LogError(
@@ -112,7 +155,7 @@ def _merge(fields: Mapping[str, Field], first: list[Any], second: list[Any]) -> 
             _enforce_arms(len(tally.keys))
         elif role != "cluster":
             enforce_levels(fields[role].column, len(tally.keys))
-    return [labels, sums, dropped]
+    return [labels, sums, dropped, others]
 
 
 def _enforce_arms(count: int) -> None:

@@ -35,12 +35,21 @@ def find(header: Sequence[Hashable], name: Hashable) -> Hashable | None:
     if not matches and name in USUAL_NAMES:
         usual = USUAL_NAMES[str(name)].split()
         matches = [column for column in header if _plain(column) in usual]
+        if name == "time" and matches:
+            # A date beside a timestamp is the same time, less exactly.
+            finest = min((_plain(column) for column in matches), key=usual.index)
+            matches = [column for column in matches if _plain(column) == finest]
     if len(matches) > 1:
         raise LogError(
             f"More than one column could be {name!r}: {listing(matches)}. "
             "Name the one you mean, or remove the repeat."
         )
     return matches[0] if matches else None
+
+
+def spells(header: Sequence[Hashable], name: str) -> bool:
+    """Whether a column has this very name, however loosely spelt."""
+    return _plain(name) in map(_plain, header)
 
 
 def require(header: Sequence[Hashable], name: Hashable, role: str) -> Hashable:

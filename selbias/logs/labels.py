@@ -1,6 +1,7 @@
 """Labels are never positions: codes for arithmetic, and the labels as they went in."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,6 +111,19 @@ def in_order(values: np.ndarray, from_text: bool) -> tuple[np.ndarray, np.ndarra
     except TypeError:
         order = np.argsort([f"{type(value).__name__} {value}" for value in values])
     return order, values[order]
+
+
+def distinct_names(names: Iterable[str], reserved: Iterable[str] = ()) -> list[str]:
+    """A name that is reserved or has come before gets the suffix " (2)", or the next that is free."""
+    taken, distinct = set(reserved), []
+    for name in names:
+        free, copy = name, 1
+        while free in taken:
+            copy += 1
+            free = f"{name} ({copy})"
+        taken.add(free)
+        distinct.append(free)
+    return distinct
 
 
 def to_index(values: np.ndarray, name: str | None = None) -> pd.Index:

@@ -8,30 +8,35 @@ from typing import Any
 import numpy as np
 
 from selbias import limits
+from selbias.logs.grades import Grades
 from selbias.logs.labels import in_order
 from selbias.logs.reader import Reader
 from selbias.logs.rows import Rows
 from selbias.logs.source import require_rows
-from selbias.summaries import Tally, add
+from selbias.moments import MomentTally
+from selbias.summaries import add
 
 
 @dataclass(frozen=True)
 class ItemSums:
-    """Sums by item over a whole log, in the order of the items, and any sums that are not by item."""
+    """Moments by item over a whole log, in the order of the items, and any sums that are not by item."""
 
     items: np.ndarray
-    sums: np.ndarray
+    moments: np.ndarray
+    grades: Grades
     others: Mapping[str, Any]
     nobs: int
     dropped: dict[str, int]
 
 
 def sum_by_item(reader: Reader, summarise: Callable[[Rows], tuple[np.ndarray, dict[str, Any]]]) -> ItemSums:
-    """`summarise` gives a block's sums, one entry an item code, and its other mergeable summaries."""
-    tally, others, nobs, dropped = reader.reduce(partial(_summarise, summarise), _merge, "Summing by item")
+    """`summarise` gives a block's moments, one entry an item code, and its other mergeable summaries."""
+    tally, grades, others, nobs, dropped = reader.reduce(
+        partial(_summarise, summarise), _merge, "Summing by item"
+    )
     require_rows(nobs, dropped)
     order, items = in_order(tally.keys, reader.source.from_text)
-    return ItemSums(items, tally.sums[order], others, nobs, dict(dropped))
+    return ItemSums(items, tally.sums[order], grades, others, nobs, dict(dropped))
 
 
 def enforce_item_limit(count: int) -> None:
@@ -41,8 +46,9 @@ def enforce_item_limit(count: int) -> None:
 def _summarise(summarise: Callable[[Rows], tuple[np.ndarray, dict[str, Any]]], rows: Rows) -> list[Any]:
     items = rows.labels["item"].values
     enforce_item_limit(len(items))
-    sums, others = summarise(rows)
-    return [Tally(items, sums), others, rows.count, rows.dropped]
+    moments, others = summarise(rows)
+    grades = Grades.of(rows.numbers["rating"]) if "rating" in rows.numbers else Grades(None, rows.count)
+    return [MomentTally(items, moments), grades, others, rows.count, rows.dropped]
 
 
 def _merge(first: list[Any], second: list[Any]) -> list[Any]:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numba
 import numpy as np
 
+from selbias.checks import gaps_caveat
 from selbias.errors import LogError
 from selbias.logs.labels import Labels
 from selbias.logs.ratings import enforce_item_limit
@@ -44,6 +45,11 @@ class Slates:
         """The visits that ended in a rating."""
         return np.flatnonzero(~np.isnan(self.rating))
 
+    @property
+    def caveat(self) -> str:
+        unrated = int((self.chosen >= 0).sum()) - len(self.rated)
+        return gaps_caveat(len(self.rated), unrated, "Who bothers to rate", "choices have no rating")
+
     def by_slot(self, by_visit: np.ndarray) -> np.ndarray:
         return np.repeat(by_visit, self.sizes)
 
@@ -63,14 +69,12 @@ def read_slates(
         "score": source.field(columns["score"], "score", "number"),
         "chosen": source.field(columns["chosen"], "chosen flag", "flag"),
         "rating": source.field(columns["rating"], "rating", "number")._replace(may_be_missing=True),
-        **source.optional(columns.get("position"), "position", "number"),
-        **source.optional(columns.get("user"), "user", "label"),
-        **{
-            role: field._replace(may_be_missing=True)
-            for role, field in source.optional(columns.get("time"), "time", "time").items()
-        },
         **extras,
     }
+    fields |= source.optional(columns.get("position"), "position", "number", fields)
+    fields |= source.optional(columns.get("user"), "user", "label", fields)
+    for role, field in source.optional(columns.get("time"), "time", "time", fields).items():
+        fields[role] = field._replace(may_be_missing=True)
     block, rows = read_whole(source, fields, needed_by)
     rows = _whole_visits(block, rows, fields["event"])
     require_rows(rows.count, rows.dropped)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Generator, Hashable, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,17 +42,21 @@ class Source:
         self.from_text = not self.on_cluster and self.data.from_text
         self.header = self.data.columns.tolist() if self.on_cluster else self.data.header
 
-    def has(self, name: Hashable) -> bool:
-        return headers.find(self.header, name) is not None
+    def has(self, name: Hashable, besides: Iterable[Hashable] = ()) -> bool:
+        """Whether `name` finds a column other than those that `besides` name."""
+        column = headers.find(self.header, name)
+        return column is not None and all(headers.find(self.header, other) != column for other in besides)
 
     def field(self, name: Hashable, role: str, kind: Kind) -> Field:
         column = headers.require(self.header, name, role)
         self.used.add(column)
         return Field(column, kind)
 
-    def optional(self, name: str | None, role: str, kind: Kind) -> dict[str, Field]:
-        """A column that is used if it is there. Once the caller names it, it has to be there."""
-        if name is None or (name == role and not self.has(name)):
+    def optional(
+        self, name: str | None, role: str, kind: Kind, taken: Mapping[str, Field]
+    ) -> dict[str, Field]:
+        """A column that is used if it is there and not `taken`. Once the caller names it, it must be."""
+        if name is None or (name == role and not self.has(name, (field.column for field in taken.values()))):
             return {}
         return {role: self.field(name, role, kind)}
 

@@ -6,15 +6,17 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from selbias.checks import check_clusters, note
+from selbias.checks import check_clusters, check_converged, note
 from selbias.errors import require_one_of
 from selbias.estimator import Estimator, as_list
 from selbias.logs.slates import read_slates
 from selbias.logs.source import Source
 from selbias.ratings import choice_checks
+from selbias.ratings.choice_checks import Doubts
 from selbias.ratings.choice_families import FAMILIES
 from selbias.ratings.choice_model import FIXED_AT_ZERO, Alternatives, fit_gumbel, fit_normal
 from selbias.ratings.control_function import ControlFunction, Ratings, allowing_for_drift
+from selbias.ratings.scale import bend, check_bend, on_scale
 from selbias.results import ChoiceResult
 
 
@@ -72,15 +74,20 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
         require_one_of("score_units", self.score_units, ("any", "rating"))
         if self.penalty is not None and not 0 <= self.penalty < np.inf:
             raise ValueError(f"penalty must be a number of at least 0, not {self.penalty!r}.")
+        if self.penalty is not None and self.score_units == "rating":
+            raise ValueError('score_units="rating" fits no item constants, so it takes no penalty.')
         columns = {
             role: getattr(self, role)
             for role in ("event", "item", "score", "chosen", "rating", "position", "user", "time")
         }
-        others = [name for name in as_list(self.choice_only) if name != self.position]
         extras = {
             f"choice-only {i}": source.field(name, "choice-only column", "covariate")
-            for i, name in enumerate(others)
+            for i, name in enumerate(as_list(self.choice_only))
         }
+        if self.position is not None and source.has(self.position):
+            # Position has effects of its own, whether or not it is listed.
+            position = source.field(self.position, "position", "number").column
+            extras = {role: field for role, field in extras.items() if field.column != position}
         slates = read_slates(source, columns, extras, "ChoiceDebiaser")
         ratings, alternatives, restricted = (
             Ratings.of(slates),
@@ -101,11 +108,20 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
         )
         control, [other] = fits.pop(family), fits.values()
         doubt, family_check = choice_checks.family_doubt(control, other)
+        converged = other.choice.converged
         del gumbel, other
         fits.clear()
 
-        errors = control.errors()
-        quality = errors.quality.widened(np.full(len(ratings.estimated), doubt**2))
+        errors, naive = control.errors(), ratings.mean + ratings.means(ratings.values)
+        corrections, noise = naive - control.quality, np.sqrt(errors.quality.variances + doubt**2)
+        shifts = bend(ratings.grades, ratings.counts, naive, corrections, ratings.counts, way=0.01)
+        share, spread_check = choice_checks.spread_doubt(control.choice)
+        doubts, bend_checks = Doubts(doubt, shifts, (share * corrections) ** 2), check_bend(shifts, noise)
+        caveats = [
+            slates.caveat,
+            choice_checks.family_caveat(family_check),
+            *(check.message for check in (spread_check, *bend_checks) if check.status == "warn"),
+        ]
         checks = [
             choice_checks.check_identified(control, np.sqrt(errors.level_variance)),
             choice_checks.check_fit(control.choice),
@@ -113,6 +129,13 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
             choice_checks.check_continuous(control),
             *choice_checks.check_personalised(control),
             *check_clusters(None if slates.user is None else slates.user.max() + 1),
+            *check_converged(
+                converged and errors.converged,
+                "The choice model",
+                "Look for a column that gives the choice away, or set a larger penalty.",
+            ),
+            spread_check,
+            *bend_checks,
         ]
         if unrated := len(slates.items) - len(ratings.estimated):
             checks.append(
@@ -124,27 +147,30 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
                 )
             )
         coefficients = control.choice.coefficients[alternatives.items :] / alternatives.units
-        return ChoiceResult(
+        result = ChoiceResult(
             estimator="ChoiceDebiaser",
             estimand=(
                 "Each item's quality: its rating by a user of average taste, among those to whom it is shown."
             ),
+            caveat=" ".join(filter(None, caveats)),
+            assumes=f"The level of the qualities assumes {family} tastes; their differences less so.",
             items=slates.items[ratings.estimated],
-            estimates=quality.values,
-            errors=np.sqrt(quality.variances),
+            estimates=control.quality,
+            errors=np.sqrt(errors.quality.variances + doubts.variances),
             dof=errors.quality.dof,
-            baseline=ratings.means(ratings.values),
-            bias_errors=np.sqrt(errors.bias_variances + doubt**2),
-            counts=quality.counts,
+            baseline=naive,
+            bias_errors=np.sqrt(errors.bias_variances + doubts.variances),
+            counts=ratings.counts,
             findings=tuple(checks),
             nobs=len(slates.item),
             left_out=slates.dropped,
             family=family,
             slope=float(control.slope),
-            level_error=float(np.sqrt(errors.level_variance + doubt**2)),
+            level_error=float(np.sqrt(errors.level_variance + doubts.level_variance)),
             family_doubt=float(doubt),
-            difference_errors=np.sqrt(errors.difference_variances),
-            difference_covariance=errors.difference_covariance,
+            difference_errors=np.sqrt(errors.difference_variances + doubts.difference_variances),
+            difference_covariance=doubts.added_to(errors.difference_covariance),
             choice_coefficients=dict(zip(alternatives.names, coefficients.tolist(), strict=True)),
             log_likelihoods=log_likelihoods,
         )
+        return on_scale(result, ratings.grades, noise, "Tastes are not as the model has them.")

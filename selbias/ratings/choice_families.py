@@ -57,6 +57,24 @@ def evaluate(family: str, index: np.ndarray, starts: np.ndarray, taken: np.ndarr
     return Evaluation(by_visit[0], by_visit[1], by_visit[2], gradient, w, v)
 
 
+def spread_scores(
+    family: str, index: np.ndarray, starts: np.ndarray, taken: np.ndarray, at: Evaluation
+) -> np.ndarray:
+    """∂ log P / ∂ log σ by slot, were σ, the spread of tastes, to change for that slot alone.
+
+    More variance in one taste changes P by half of ∂²P/∂u², as in the heat equation.
+    """
+    if family == "gumbel":
+        curvature = at.gradient * (2 * at.gradient + 1)
+        curvature[taken] -= 2 * at.gradient[taken]
+    else:
+        sizes = np.diff(starts)
+        curvature = at.gradient * (np.repeat(index[taken] + at.taste, sizes) - index)
+        curvature -= np.repeat(at.taste_scale, sizes) * at.v
+        curvature[taken] = at.taste**2 + at.taste_scale**2 - 1
+    return curvature * STANDARD_DEVIATION[family] ** 2
+
+
 @numba.njit(cache=True, nogil=True)
 def _gumbel(
     index: np.ndarray,

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse, special
 from scipy.sparse.linalg import LinearOperator, cg
 
-from selbias.logs.labels import Labels
+from selbias.logs.labels import Labels, distinct_names
 from selbias.logs.slates import Slates
 from selbias.ratings.choice_families import STANDARD_DEVIATION, Evaluation, evaluate, information_times
 
@@ -21,6 +21,8 @@ _PENALTY_RANGE = (0.05, 200.0)
 FIXED_AT_ZERO = 1e10
 _OWN_POSITIONS = 12
 _POSITION_LEVEL = 1e-3
+_MOST_STEPS = 60
+_MOST_INNER_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Alternatives:
     """The first `items` columns are the item constants."""
     items: int
     names: list[str]
+    leaves: bool
+    """Whether anyone left. The columns after the items' are then those of leaving and of the score."""
     units: np.ndarray
     """What each further column was divided by."""
     positions: int
@@ -46,7 +50,8 @@ class Alternatives:
         shown = np.ones(starts[-1], dtype=bool)
         shown[starts[1:] - 1] = not leaves
 
-        further: dict[str, np.ndarray | Labels] = {"score": slates.score, **slates.extras}
+        own_names = distinct_names(slates.extras, ["no choice", "score", "position"])
+        further = {"score": slates.score, **dict(zip(own_names, slates.extras.values(), strict=True))}
         positions = 0
         if slates.position is not None:
             further["position"] = groups = _position_groups(slates.position)
@@ -79,7 +84,7 @@ class Alternatives:
         design = sparse.csr_array(
             (values.ravel(), columns.ravel(), rows), shape=(len(shown), items + len(names))
         )
-        return cls(design, items, names, np.array(units), positions, starts, taken)
+        return cls(design, items, distinct_names(names), leaves, np.array(units), positions, starts, taken)
 
     def by_visit(self, by_slot: np.ndarray) -> np.ndarray:
         return np.add.reduceat(by_slot, self.starts[:-1])
@@ -110,6 +115,7 @@ class ChoiceFit:
     """The prior precision of an item constant, on the Gumbel scale."""
     uses_position: bool
     at: Evaluation
+    converged: bool = False
 
     @classmethod
     def evaluated(
@@ -188,19 +194,20 @@ class ChoiceFit:
             change, self.alternatives.starts, self.alternatives.taken, self.at.w, self.at.v
         )
 
-    def solve(self, target: np.ndarray, tolerance: float = 1e-4) -> np.ndarray:
-        """The penalised information matrix's inverse, times `target`."""
+    def solve(self, target: np.ndarray, tolerance: float = 1e-4) -> tuple[np.ndarray, bool]:
+        """The penalised information matrix's inverse, times `target`; and whether that was reached."""
         design, shape = self.alternatives.design, (len(target), len(target))
         hessian = LinearOperator(
             shape, lambda x: self.curve(design @ x) @ design + self.ridge * x, dtype=float
         )
-        return cg(
+        solution, steps_short = cg(
             hessian,
             target,
             rtol=tolerance,
-            maxiter=300,
+            maxiter=_MOST_INNER_STEPS,
             M=sparse.diags_array(1 / (self.information + self.ridge)),
-        )[0]
+        )
+        return solution, not steps_short
 
     def taste_gradient(self, weights: np.ndarray) -> np.ndarray:
         """The gradient of Σ weight × m over visits, in the coefficients."""
@@ -216,7 +223,7 @@ def fit_gumbel(alternatives: Alternatives, penalty: float | None) -> ChoiceFit:
     Noise in the constants would otherwise blur m, and flatten the slope of ratings on it.
     """
     start = np.zeros(alternatives.design.shape[1])
-    if "no choice" in alternatives.names:
+    if alternatives.leaves:
         left = np.mean(alternatives.taken == alternatives.starts[1:] - 1)
         start[alternatives.items] = np.log(
             left / (1 - left) * (alternatives.starts[-1] / len(alternatives.taken) - 1)
@@ -241,12 +248,12 @@ def _fit(start: ChoiceFit, tune_penalty: bool) -> ChoiceFit:
     if fit.uses_position or not fit.alternatives.positions:
         return fit
     freed = replace(fit, uses_position=True)
-    gain = freed.gradient @ freed.solve(freed.gradient, 1e-2) / 2
+    gain = freed.gradient @ freed.solve(freed.gradient, 1e-2)[0] / 2
     return _newton(freed, tune_penalty) if gain > fit.position_cost else fit
 
 
 def _newton(fit: ChoiceFit, tune_penalty: bool) -> ChoiceFit:
-    for iteration in range(60):
+    for iteration in range(_MOST_STEPS):
         settled = not tune_penalty
         if tune_penalty and iteration >= 2:
             penalty = float(np.clip(1 / max(fit.constant_variance, 1e-9), *_PENALTY_RANGE))
@@ -254,7 +261,7 @@ def _newton(fit: ChoiceFit, tune_penalty: bool) -> ChoiceFit:
             if not settled:
                 fit = replace(fit, penalty=penalty)
         gradient = fit.gradient
-        step = fit.solve(gradient, 1e-2)
+        step, _ = fit.solve(gradient, 1e-2)
         gain = gradient @ step
         for _ in range(25):
             trial = ChoiceFit.evaluated(
@@ -266,5 +273,5 @@ def _newton(fit: ChoiceFit, tune_penalty: bool) -> ChoiceFit:
             step /= 2
         fit = trial
         if settled and gain < 1e-2:
-            break
+            return replace(fit, converged=True)
     return fit

@@ -7,11 +7,12 @@ from scipy import sparse
 
 from selbias.checks import FAIL_LEVEL, two_sided
 from selbias.linalg import whitening
+from selbias.logs.grades import Grades
 from selbias.logs.slates import Slates
+from selbias.moments import group_moments
 from selbias.ratings.choice_model import ChoiceFit
 from selbias.ratings.means import Means, item_means
 from selbias.ratings.score_drift import Drift
-from selbias.summaries import group_products
 
 _ITEMS_WITH_COVARIANCE = 300
 
@@ -27,6 +28,9 @@ class Ratings:
     """Each rating's position among those."""
     counts: np.ndarray
     values: np.ndarray
+    """Less their overall `mean`."""
+    mean: float
+    grades: Grades
     score: np.ndarray
     """Each slot's score less its item's mean score, in standard deviations of the score."""
     drift: Drift | None = None
@@ -39,7 +43,10 @@ class Ratings:
         centred = slates.score - slates.score.mean()
         excess = centred - (np.bincount(slates.item, centred) / np.bincount(slates.item))[slates.item]
         score = excess / centred.std() if excess.std() > 1e-8 * centred.std() else np.zeros(len(centred))
-        return cls(slates, estimated, item, counts, slates.rating[slates.rated], score)
+        values = slates.rating[slates.rated]
+        return cls(
+            slates, estimated, item, counts, values - values.mean(), values.mean(), Grades.of(values), score
+        )
 
     @property
     def score_surprise(self) -> np.ndarray:
@@ -96,6 +103,7 @@ class Errors:
     difference_variances: np.ndarray
     difference_covariance: np.ndarray
     bias_variances: np.ndarray
+    converged: bool
 
 
 class ControlFunction:
@@ -109,7 +117,7 @@ class ControlFunction:
         slates, alternatives = ratings.slates, choice.alternatives
         self.taste = choice.at.taste[slates.rated]
         self.surprise = ratings.score_surprise[slates.chosen[slates.rated]] * personalised
-        self.score_column = alternatives.items + alternatives.names.index("score")
+        self.score_column = alternatives.items + alternatives.leaves
         if restricted:
             self.slope = (
                 alternatives.units[self.score_column - alternatives.items]
@@ -121,7 +129,7 @@ class ControlFunction:
         else:
             self.regression = ratings.regress(ratings.values, self.taste, self.surprise)
             self.slope = self.regression.slopes[0]
-        self.quality = self.regression.constants
+        self.quality = ratings.mean + self.regression.constants
 
     @property
     def score_knows_taste(self) -> bool:
@@ -155,10 +163,9 @@ class ControlFunction:
         pull = np.zeros(len(slates.items))
         if not self.restricted:
             pull[estimated] = -self.slope * own_gradient / (choice.information + choice.ridge)[estimated]
-        leaves = alternatives.starts[-1] > slates.starts[-1]
         own_slots = (
             np.delete(choice.at.gradient, alternatives.starts[1:] - 1)
-            if leaves
+            if alternatives.leaves
             else choice.at.gradient.copy()
         )
         own_slots *= pull[slates.item]
@@ -173,7 +180,8 @@ class ControlFunction:
         if self.restricted:
             targets[0][self.score_column] = -self.slope / choice.coefficients[self.score_column]
             targets.append(-self.slope * choice.taste_gradient(by_visit(np.full(len(sizes), 1 / len(sizes)))))
-        responses = np.column_stack([choice.solve(target) for target in targets])
+        solutions, solved = zip(*map(choice.solve, targets), strict=True)
+        responses = np.column_stack(solutions)
         shared = np.column_stack(
             [
                 alternatives.by_visit(choice.at.gradient * (alternatives.design @ response))
@@ -196,9 +204,8 @@ class ControlFunction:
         shared = np.vstack([shared, shrinkage * responses[estimated]])
 
         # Residuals understate the noise of thinly rated items; `item_means` knows by how much.
-        noise = item_means(
-            group_products(ratings.item, count, regression.residuals + self.quality[ratings.item]), 1
-        )
+        corrected = regression.residuals + regression.constants[ratings.item]
+        noise = item_means(group_moments(ratings.item, count, corrected), 1, step=ratings.grades.step)
         thin = (noise.variances - ratings.means(regression.residuals**2) / ratings.counts).clip(0)
         scale = clusters / max(clusters - 1, 1)
         own_squares = scale * np.bincount(own.indices, own.data**2, count) + thin
@@ -225,7 +232,7 @@ class ControlFunction:
             covariance += np.diag(thin) - (thin + thin[:, None]) / count + level_thin
         total = variances(shared, loadings).clip(0)
         # The bias is the correction itself, which the rating noise reaches only through the slopes.
-        correction = item_means(group_products(ratings.item, count, ratings.values - regression.residuals), 1)
+        correction = item_means(group_moments(ratings.item, count, ratings.values - regression.residuals), 1)
         beyond_noise = (total - noise.variances).clip(0)
         dof = np.minimum(noise.widened(beyond_noise).dof, clusters - 1)
         return Errors(
@@ -234,6 +241,7 @@ class ControlFunction:
             (variances(with_level, less_level) - 2 * thin / count + level_thin).clip(0),
             covariance,
             beyond_noise + correction.variances,
+            choice.converged and all(solved),
         )
 
 

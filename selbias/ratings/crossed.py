@@ -1,24 +1,28 @@
 """Quality from nothing but user, item and rating."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from selbias import limits
-from selbias.checks import Check, note
+from selbias.checks import Check, check_converged, note
+from selbias.errors import AssumptionError, listing
 from selbias.estimator import Estimator, as_list
 from selbias.logs.features import Features, read_features
+from selbias.logs.grades import Grades
+from selbias.logs.labels import distinct_names
 from selbias.logs.ratings import enforce_item_limit
 from selbias.logs.source import Source, read_whole
 from selbias.ratings.crossed_terms import ALL, SELF_SELECTED, Terms, fit_terms
 from selbias.ratings.mixed_model import CrossedFit
+from selbias.ratings.variants import find_products
 from selbias.results import CrossedEffectsResult
 
 _NO_LEVEL = (
-    "The bias that all items share is not measured: that needs some randomly assigned ratings. "
-    "The bias shown is each item's relative to the others."
+    "The bias that all items share is not corrected: that needs some randomly assigned ratings, "
+    "marked as randomized. The bias shown is each item's relative to the others."
 )
 
 
@@ -32,7 +36,8 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
     Parameters
     ----------
     user, item, rating
-        Column names. A user's repeated ratings of an item are averaged.
+        Column names. A user's repeated ratings of an item are averaged. Items that carry copies of the same
+        reviews, as a product's variants do, are fitted as one.
     popularity
         Whether to use the centred log(1 + count) of an item's self-selected ratings.
     user_features, item_features
@@ -72,22 +77,32 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
         if self.randomized is not None:
             fields["randomized"] = source.field(self.randomized, "randomized flag", "flag")
         block, rows = read_whole(source, fields, "CrossedEffectsEstimator")
-        user, item = rows.labels["user"], rows.labels["item"].sorted(source.from_text)
+        user, item = (rows.labels[side].sorted(source.from_text) for side in ("user", "item"))
         enforce_item_limit(len(item.values))
         of_user, of_item = (
             read_features(block, rows, features[side], owner.codes, side)
             for side, owner in (("user", user), ("item", item))
         )
-        rating, shape = rows.numbers["rating"], (len(user.values), len(item.values))
+        rating, grades = rows.numbers["rating"], Grades.of(rows.numbers["rating"])
+        if np.ptp(rating) == 0:
+            raise AssumptionError(
+                f"Every rating is {rating[0]:g}, so no user or item differs. Use NaiveMean."
+            )
 
         at_random = (
             rows.numbers["randomized"] == 1 if self.randomized is not None else np.zeros(1, dtype=bool)
         )
         parts = [~at_random, at_random] if at_random.any() and not at_random.all() else [slice(None)]
-        tables = [
-            _rating_table(user.codes[part], item.codes[part], rating[part] - rating.mean(), shape)
-            for part in parts
-        ]
+
+        def tabulate(column: np.ndarray) -> list[sparse.csr_array]:
+            shape, centred = (len(user.values), column.max() + 1), rating - rating.mean()
+            return [_rating_table(user.codes[part], column[part], centred[part], shape) for part in parts]
+
+        tables = tabulate(item.codes)
+        repeats, product = rows.count - sum(table.nnz for table in tables), find_products(tables[0])
+        if product.max() + 1 < len(product):
+            tables = tabulate(product[item.codes])
+            of_item = replace(of_item, values=of_item.values[np.unique(product, return_index=True)[1]])
         model, fit = fit_terms(self._terms(tables, of_user, of_item, bool(at_random.all())), tables)
         distinct = sum(table.nnz for table in tables)
 
@@ -96,7 +111,7 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
         exposure = for_average_user - fit.effect_loadings
         errors = np.sqrt(
             fit.effect_variances + ((exposure @ fit.coefficient_covariance) * exposure).sum(axis=1)
-        )
+        )[product]
         coefficients = dict(zip(model.names.tolist(), fit.coefficients.tolist(), strict=True))
         coefficients["mean"] += float(rating.mean())
         item_counts = np.bincount(item.codes)
@@ -108,13 +123,18 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
             "self-selected ratings cannot reveal.",
             caveat="" if at_random.any() else _NO_LEVEL,
             items=item.values,
-            estimates=quality,
+            estimates=quality[product].clip(*grades.scale),
             errors=errors,
-            dof=np.full(shape[1], distinct - len(coefficients)),
+            dof=np.full(len(product), distinct - len(coefficients)),
             baseline=np.bincount(item.codes, rating) / item_counts,
             bias_errors=errors,
             counts=item_counts,
-            findings=_checks(int(at_random.sum()), len(tables) == 2, rows.count - distinct, fit),
+            scale=grades.scale,
+            findings=(
+                *_checks(int(at_random.sum()), len(tables) == 2, repeats, fit),
+                *_check_variants(item.values, product, rows.count - repeats - distinct),
+                *_check_noise(fit, grades),
+            ),
             nobs=rows.count,
             left_out=dict(rows.dropped),
             variances={
@@ -135,7 +155,11 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
             item_columns["popularity"] = popularity - popularity.mean()
         selected = list(range(len(item_columns))) if len(tables) == 2 else []
         described = [0, *range(len(item_columns), len(item_columns) + len(of_item.names))]
-        item_names = [*item_columns, *of_item.names]
+        features = distinct_names([*of_user.names, *of_item.names], ["mean", "popularity", "self-selected"])
+        user_names, item_names = (
+            features[: len(of_user.names)],
+            [*item_columns, *features[len(of_user.names) :]],
+        )
         terms = [(0, column, ALL) for column in range(len(item_names))]
         terms += [(0, column, SELF_SELECTED) for column in selected]
         terms += [
@@ -148,7 +172,7 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
             " × ".join(
                 [
                     *["self-selected"] * (rows == SELF_SELECTED),
-                    *of_user.names[u - 1 : u] * bool(u),
+                    *user_names[u - 1 : u] * bool(u),
                     *[item_names[i]] * bool(i),
                 ]
             )
@@ -174,11 +198,11 @@ def _rating_table(
 
 
 def _checks(randomized: int, mixed: bool, repeats: int, fit: CrossedFit) -> tuple[Check, ...]:
-    checks = [note("common level", "warn", _NO_LEVEL + " Mark them with the randomized setting.", 0)]
+    checks = [note("common level", "warn", _NO_LEVEL, 0)]
     if randomized:
         checks = [
             note(
-                "common level", "pass", f"{randomized:,} randomly assigned ratings fix the level.", randomized
+                "common level", "info", f"{randomized:,} randomly assigned ratings fix the level.", randomized
             )
         ]
     if mixed:
@@ -191,11 +215,38 @@ def _checks(randomized: int, mixed: bool, repeats: int, fit: CrossedFit) -> tupl
         checks.append(note("repeat ratings", "warn", message, repeats))
     if fit.variances[1:].sum() < 1e-3 * fit.residual_variance:
         message = (
-            "Items differ no more than noise explains, so all are shrunk together and the "
-            "intervals are too narrow. More ratings would help."
+            "Items differ no more than noise explains, so all are shrunk together. The intervals allow for "
+            "differences that the log could have missed. More ratings would help."
         )
         checks.append(note("item variance", "warn", message, fit.variances[1]))
-    return tuple(checks)
+    advice = "Remove users and items with a single rating, or use NaiveMean."
+    return (*checks, *check_converged(fit.converged, "The fit of user and item effects", advice))
+
+
+def _check_variants(items: np.ndarray, product: np.ndarray, copies: int) -> list[Check]:
+    variants = np.flatnonzero(np.bincount(product)[product] > 1)
+    if not len(variants):
+        return []
+    message = (
+        f"{len(variants):,} items carry copies of each other's reviews, as variants of a product do: "
+        f"{listing(items[variants].tolist(), 3)}. Each product was fitted as one item, and {copies:,} copies "
+        "were not counted again."
+    )
+    return [note("copied reviews", "warn", message, copies)]
+
+
+def _check_noise(fit: CrossedFit, grades: Grades) -> list[Check]:
+    """Rounding to grades alone gives a variance of a twelfth of the squared step."""
+    if (
+        fit.residual_variance > min(grades.step**2 / 12, fit.variances[0] / 10)
+        or not fit.variances[0] > 1e-12
+    ):
+        return []
+    message = (
+        "Each user gives nearly every item the same rating, as when reviews are copied across a product's "
+        "variants. Keep one row for each review, or use NaiveMean."
+    )
+    return [note("copied reviews", "fail", message, fit.residual_variance)]
 
 
 def _check_bias_by_item(fit: CrossedFit) -> Check:
@@ -210,4 +261,4 @@ def _check_bias_by_item(fit: CrossedFit) -> Check:
         "The estimates and intervals allow for a bias that differs by item. The part of it that nothing in "
         f"the self-selected ratings predicts has a standard deviation of about {spread:.2f}."
     )
-    return note("bias by item", "pass", message, spread)
+    return note("bias by item", "info", message, spread)

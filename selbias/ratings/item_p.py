@@ -14,6 +14,7 @@ from selbias.ratings.reach import Visits
 
 # Half a like at the common rate keeps an item that nobody chose away from p = 0.
 _PRIOR_LIKES = 0.5
+_MOST_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class ItemLaw:
             p = (likes + _PRIOR_LIKES) / (trials + _PRIOR_LIKES / self.common_p)
         return p
 
-    def fit(self) -> np.ndarray:
+    def fit(self) -> tuple[np.ndarray, bool]:
+        """Each item's p, and whether the fit converged."""
         from scipy.optimize import minimize
 
         prior_trials = _PRIOR_LIKES / self.common_p
@@ -66,9 +68,11 @@ class ItemLaw:
             p = special.expit(logit.clip(-30, 30))
             return self._information(p) + np.diag(prior_trials * p * (1 - p))
 
-        return special.expit(
-            minimize(loss, special.logit(self.by_em(20)), jac=True, hess=curvature, method="trust-exact").x
-        )
+        start, options = special.logit(self.by_em(20)), {"maxiter": _MOST_STEPS}
+        found = minimize(loss, start, jac=True, hess=curvature, method="trust-exact", options=options)
+        # On a long log, rounding ends the search before the optimiser's own tolerance is met.
+        gain = found.jac**2 @ (1 / np.abs(found.hess.diagonal()))
+        return special.expit(found.x), bool(gain < 1e-3)
 
     def errors(self, p: np.ndarray, averages: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Standard errors of p and of ``averages @ liked(p)``; infinite if the ranks do not pin p down."""

@@ -1,8 +1,13 @@
-"""Item means and their sampling error, from sums of products."""
+"""Item means and their sampling error, from moments."""
 
 from typing import NamedTuple
 
 import numpy as np
+
+# An item's own spread is trusted in full from this many ratings on.
+_THIN = 30
+# What the spread pooled over items is worth to an item with one rating, in ratings.
+_BORROWED = 8
 
 
 class Means(NamedTuple):
@@ -20,31 +25,40 @@ class Means(NamedTuple):
         return self._replace(variances=total, dof=self.dof * ratio**2)
 
 
-def centred(products: np.ndarray) -> np.ndarray:
-    """Sums of products about each group's means. The first row and column belong to the constant."""
-    sums = products[..., 0, :]
-    return products - sums[..., :, None] * sums[..., None, :] / np.maximum(sums[..., :1, None], 1)
+def item_means(moments: np.ndarray, *weights: float, step: float = 0.0) -> Means:
+    """Means of ``weights · columns`` by item. `step` is the gap between grades, if ratings are graded.
 
-
-def item_means(products: np.ndarray, *weights: float) -> Means:
-    """Means of ``weights · columns`` by item, given each item's sums of products of (1, columns).
-
-    An item with one rating, or with equal ratings, shows no spread of its own. It borrows the
-    variance pooled over all items instead of claiming a standard error of zero.
+    A few ratings often agree by chance, so a thin item's variance leans on the one pooled over items.
+    Many ratings that nearly all agree leave room for a few more that would not have.
     """
-    combination = np.array([0.0, *weights])
-    counts = products[:, 0, 0]
-    means = products[:, 0] @ combination / counts
-    raw_squares = products @ combination @ combination
-    squares = (raw_squares - counts * means**2).clip(0)
+    combination, counts = np.array(weights, dtype=float), moments[:, 0, 0]
+    means, products = moments[:, 0, 1:] @ combination, moments[:, 1:, 1:]
+    squares = products @ combination @ combination
     # Rounding error scales with the columns' own squares, which may nearly cancel in the combination.
-    has_spread = squares > 1e-13 * (np.abs(products) @ np.abs(combination) @ np.abs(combination))
-    pooled_dof = counts.sum() - len(counts)
-    if pooled_dof > 0:
-        pooled = squares[has_spread].sum() / pooled_dof
-    else:
-        pooled, pooled_dof = (means.var(ddof=1), len(means) - 1) if len(means) > 1 else (np.inf, 1)
-    variances = np.where(has_spread, squares / np.maximum(counts - 1, 1), pooled)
-    return Means(
-        counts.astype(np.int64), means, variances / counts, np.where(has_spread, counts - 1, pooled_dof)
-    )
+    squares *= squares > 1e-13 * (np.abs(products) @ np.abs(combination) @ np.abs(combination))
+    own_dof = counts - 1
+    pooled, pooled_dof = _pooled_variance(means, squares, own_dof, step)
+
+    borrowed = np.minimum(_BORROWED * (1 - own_dof / (_THIN - 1)), pooled_dof).clip(0)
+    variances = (squares + np.where(borrowed > 0, pooled, 0) * borrowed) / (own_dof + borrowed)
+    least = np.maximum(pooled * np.minimum(3 / counts, 1), step**2 / np.maximum(counts, 2))
+    variances = np.where((squares == 0) | (step > 0), np.maximum(variances, least), variances)
+    # The less of its variance an item measures itself, the nearer its interval is to the pool's.
+    own_share = own_dof / (own_dof + borrowed)
+    dof = 1 / (own_share**2 / np.maximum(own_dof, 1) + (1 - own_share**2) / np.minimum(pooled_dof, _THIN))
+    return Means(counts.astype(np.int64), means, variances / counts, dof)
+
+
+def _pooled_variance(
+    means: np.ndarray, squares: np.ndarray, dof: np.ndarray, step: float
+) -> tuple[float, float]:
+    """With its degrees of freedom. Popular items count no more than others, since thin ones borrow it."""
+    if squares.any():
+        weights = np.minimum(dof, _THIN)
+        return float(weights @ (squares / np.maximum(dof, 1)) / weights.sum()), float(dof.sum())
+    if step and dof.any():
+        return 0.0, float(dof.sum())
+    # No item shows any spread, so the spread between items is all there is to go by.
+    if np.ptp(means) > 0:
+        return float(means.var(ddof=1)), len(means) - 1.0
+    return np.inf, 1.0

@@ -7,16 +7,24 @@ its effects' sum of squares over their effective number. Everything works from c
 Some ratings may be marked. Each column then has a twin, a further effect on its marked ratings alone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numba
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse import csgraph
 
 # Up to these sizes C is inverted exactly. Past them its diagonal comes from the Schur complement's.
 _EXACT_SIDE = 500
 _EXACT_PAIRS = 5e6
+_MOST_STEPS = 100
+_MOST_INNER_STEPS = 2_000
+# Error variances are simulated where the Schur complement's diagonal misses more than this share of them.
+_MOST_MISSED = 0.05
+_DRAWS_AT_ONCE = 4
+_SIMULATED_RATINGS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class CrossedFit:
     """Their error variances if β were known."""
     effect_loadings: np.ndarray
     """How much each effect falls as β rises."""
+    converged: bool
 
 
 class _Solution(NamedTuple):
@@ -39,6 +48,7 @@ class _Solution(NamedTuple):
     inverse_diagonal: np.ndarray
     with_twin: np.ndarray | float
     """The inverse's entry for each column and its twin."""
+    converged: bool = True
 
 
 def fit_crossed(
@@ -59,7 +69,7 @@ def fit_crossed(
         log_ratios: np.ndarray, start: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, CrossedFit]:
         ratios = np.exp(log_ratios)[side]
-        solved, diagonal, with_twin = (
+        solved, diagonal, with_twin, converged = (
             system.invert(ratios, sums) if exact else system.iterate(ratios, sums, start)
         )
         reduced = products - sums.T @ solved
@@ -84,16 +94,17 @@ def fit_crossed(
             by_column(effects),
             residual * (by_column(diagonal) + 2 * with_twin),
             by_column(loadings),
+            converged,
         )
         return np.log(residual / variances), effective, solved, fit
 
     log_ratios, solved = np.ones(len(sizes)), np.zeros_like(sums)
     last_point = last_move = np.full(len(sizes), np.nan)
-    for _ in range(100):
+    for _ in range(_MOST_STEPS):
         proposal, effective, solved, fit = step(log_ratios, solved)
         move = proposal - log_ratios
         # A variance whose effects are all shrunk to nothing no longer matters.
-        if np.abs(move * effective.clip(max=1)).max() < (1e-7 if exact else 2e-3):
+        if (distance := np.abs(move * effective.clip(max=1)).max()) < (1e-7 if exact else 2e-3):
             break
         # A secant step on each ratio: the plain update is slow when a variance is near zero.
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -103,7 +114,25 @@ def fit_crossed(
         log_ratios = (log_ratios + (move * stretch.clip(0.5, 1e4)).clip(-2, 2)).clip(
             np.log(1e-6), np.log(1e6)
         )
-    return fit
+    converged = fit.converged and distance < 2e-3
+
+    # The columns' variance may be 0 by chance, and must not then make their effects look certain. It counts
+    # as at least its own standard error at 0.
+    weights, variances = system.totals[sizes[0] :][:columns], fit.variances.copy()
+    variances[1] = max(variances[1], fit.residual_variance * np.sqrt(2 / (weights @ weights)))
+    log_ratios = np.log(fit.residual_variance / variances)
+    wide = fit if (variances == fit.variances).all() else step(log_ratios, solved)[-1]
+    effect_variances = wide.effect_variances
+    if not exact:
+        local = effect_variances / wide.residual_variance
+        effect_variances = wide.residual_variance * system.checked(local, np.exp(log_ratios)[side])
+    return replace(
+        fit,
+        coefficient_covariance=wide.coefficient_covariance,
+        effect_variances=effect_variances,
+        effect_loadings=wide.effect_loadings,
+        converged=bool(converged),
+    )
 
 
 class _System:
@@ -146,6 +175,57 @@ class _System:
         return _Solution(values, diagonal, inverse.diagonal(self.columns) if self.is_twin.any() else 0.0)
 
     def iterate(self, ratios: np.ndarray, sums: np.ndarray, start: np.ndarray) -> _Solution:
+        values, converged = self._solve(ratios, sums, start, 1e-8)
+        return _Solution(values, *self._local_inverse(ratios), converged)
+
+    def checked(self, local: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+        """The columns' error variances: `local`, unless simulation shows that it misses too much.
+
+        It misses what nearly separate markets share, such as the level of one that few users link to
+        the rest.
+        """
+        random, total = np.random.default_rng(0), np.zeros(len(local))
+        rounds = int(np.clip(_SIMULATED_RATINGS / self.counts.nnz, 32, 256)) // _DRAWS_AT_ONCE
+        for done in range(1, rounds + 1):
+            total += self._simulated_variances(ratios, random)
+            if np.mean(total / done / local) < 1 + _MOST_MISSED:
+                return local
+        return total / rounds
+
+    def _simulated_variances(self, ratios: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Draw errors with covariance C⁻¹, and take each column's variance given the rows' errors as known.
+
+        That is the Rao-Blackwellised estimate of Sidén, Lindgren, Bolin and Villani (2018).
+        """
+        noise = np.sqrt(ratios)[:, None] * random.standard_normal((len(ratios), _DRAWS_AT_ONCE))
+        for weights, twins in self._independent_ratings:
+            for draw in noise.T:
+                drawn = weights.copy()
+                drawn.data *= random.standard_normal(weights.nnz, np.float32)
+                draw[: self.rows] += drawn.sum(axis=1)
+                draw[self.rows :][: twins * self.columns] += np.tile(drawn.sum(axis=0), twins)
+        errors, _ = self._solve(ratios, noise, np.zeros_like(noise), 1e-4)
+        pulls = np.column_stack([np.ones(len(self.partner)), self.counts.T @ errors[: self.rows]])
+        given_rows = self._solve_columns(ratios, pulls).reshape(-1, self.columns, pulls.shape[1]).sum(axis=0)
+        return given_rows[:, 0] + (given_rows[:, 1:] ** 2).mean(axis=1)
+
+    @cached_property
+    def _independent_ratings(self) -> list[tuple[sparse.csr_array, int]]:
+        """The roots of the unmarked and the marked ratings' weights, with the effects each has by column."""
+        if not self.is_twin.any():
+            return [(self.counts.sqrt(), 1)]
+        marked = self.counts[:, self.columns :]
+        return [(abs(self.counts[:, : self.columns] - marked).sqrt(), 1), (marked.sqrt(), 2)]
+
+    def _solve_columns(self, ratios: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """With the columns' block of C alone, which links each only to its twin."""
+        own, shared, partner = (self.totals + ratios)[self.rows :, None], self.shared[:, None], self.partner
+        weight = shared / own[partner]
+        return (vectors - weight * vectors[partner]) / (own - weight * shared)
+
+    def _solve(
+        self, ratios: np.ndarray, sums: np.ndarray, start: np.ndarray, precision: float
+    ) -> tuple[np.ndarray, bool]:
         """Conjugate gradients on the columns' Schur complement, for all right-hand sides at once."""
         counts, own, partner, shared = self.counts, self.totals + ratios, self.partner, self.shared[:, None]
         by_row, by_column = own[: self.rows, None], own[self.rows :, None]
@@ -153,16 +233,12 @@ class _System:
         def apply(vectors: np.ndarray) -> np.ndarray:
             return by_column * vectors + shared * vectors[partner] - counts.T @ (counts @ vectors / by_row)
 
-        def precondition(vectors: np.ndarray) -> np.ndarray:
-            weight = shared / by_column[partner]
-            return (vectors - weight * vectors[partner]) / (by_column - weight * shared)
-
         target = sums[self.rows :] - counts.T @ (sums[: self.rows] / by_row)
         values = start[self.rows :].copy()
         residual, direction, previous = target - apply(values), np.zeros_like(values), np.inf
-        tolerance = 1e-16 * (target**2 / by_column).sum(axis=0)
-        for _ in range(2_000):
-            scaled = precondition(residual)
+        tolerance = precision**2 * (target**2 / by_column).sum(axis=0)
+        for _ in range(_MOST_INNER_STEPS):
+            scaled = self._solve_columns(ratios, residual)
             size = (residual * scaled).sum(axis=0)
             if (size <= tolerance).all():
                 break
@@ -173,7 +249,7 @@ class _System:
             residual -= length * image
             previous = size.clip(1e-300)
         values = np.vstack([(sums[: self.rows] - counts @ values) / by_row, values])
-        return _Solution(values, *self._local_inverse(ratios))
+        return values, bool((size <= 1e4 * tolerance).all())
 
     def _local_inverse(self, ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From each effect's own entry in a Schur complement, and those of its twin."""
@@ -188,9 +264,21 @@ class _System:
         shared = (self.shared - through_rows[np.maximum(np.arange(len(partner)), partner)]).clip(0)
         weight = shared / schur[self.rows :][partner]
         schur[self.rows :] -= weight * shared
-        # No local view sees the direction that raises every row effect and lowers every column effect.
+        # No local view sees the direction that raises a market's row effects and lowers its column effects.
+        market, others = self._markets
         moved = self.totals / own * np.append(np.ones(self.rows), ~self.is_twin)
-        return 1 / schur + moved**2 / (ratios * moved).sum(), -(weight / schur[self.rows :])[: self.columns]
+        level = others * moved**2 / np.bincount(market, ratios * moved).clip(1e-300)[market]
+        return 1 / schur + level, -(weight / schur[self.rows :])[: self.columns]
+
+    @cached_property
+    def _markets(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each effect's part of the graph of ratings, and the share of its ratings that are others'."""
+        size, counts = len(self.totals), self.counts
+        starts = np.pad(counts.indptr, (0, size - self.rows), "edge")
+        graph = sparse.csr_array((counts.data, counts.indices + self.rows, starts), (size, size))
+        _, market = csgraph.connected_components(graph, directed=False)
+        ratings = np.bincount(market[: self.rows], self.totals[: self.rows], market.max() + 1)
+        return market, 1 - self.totals / ratings.clip(1e-300)[market]
 
 
 @numba.njit(cache=True, nogil=True)

@@ -10,9 +10,9 @@ from selbias.logs.ratings import sum_by_item
 from selbias.logs.reader import Reader
 from selbias.logs.rows import Rows
 from selbias.logs.source import Source
+from selbias.moments import group_moments
 from selbias.ratings.means import item_means
 from selbias.results import RatingResult
-from selbias.summaries import group_products
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +34,12 @@ class NaiveMean(Estimator[RatingResult]):
             "rating": source.field(self.rating, "rating", "number"),
         }
         log = sum_by_item(Reader(source, fields), _sums)
-        means = item_means(log.sums, 1)
+        means = item_means(log.moments, 1, step=log.grades.step)
         return RatingResult(
             estimator="NaiveMean",
             estimand="Each item's average rating among the users who chose to rate it, selection included.",
-            caveat="Nothing is corrected, so the bias shown is zero by construction, not by measurement.",
+            caveat="Selection bias is not corrected: these are plain averages, and the bias shown is zero by "
+            "construction, not by measurement.",
             items=log.items,
             estimates=means.values,
             errors=np.sqrt(means.variances),
@@ -49,9 +50,11 @@ class NaiveMean(Estimator[RatingResult]):
             findings=(),
             nobs=log.nobs,
             left_out=log.dropped,
+            scale=log.grades.scale,
+            trials=means.counts * 1.0 if log.grades.is_binary else np.empty(0),
         )
 
 
 def _sums(rows: Rows) -> tuple[np.ndarray, dict[str, Any]]:
     item = rows.labels["item"]
-    return group_products(item.codes, len(item.values), rows.numbers["rating"]), {}
+    return group_moments(item.codes, len(item.values), rows.numbers["rating"]), {}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from selbias.checks import Check, chi2_tail, judge
+from selbias.checks import Check, chi2_tail, has_power, judge
 
 _LOGIT_GRID = np.linspace(-18, 12, 301)
 _FINER_GRIDS = np.outer(0.1 / 20.0 ** np.arange(5), np.linspace(-1, 1, 41))
@@ -116,10 +116,10 @@ def check_ranks(observed: np.ndarray, expected: np.ndarray, advice: str) -> Chec
         statistic,
         chi2_tail(statistic, len(starts) - 2),
         misplaced > 0.01,
-        "The chosen ranks follow the fitted law."
-        if len(starts) > 2
-        else "There are too few ranks to test the law.",
+        "The chosen ranks follow the fitted law.",
         "The chosen ranks do not follow the law of like-or-not tastes: "
         f"{misplaced:.0%} of choices are at other "
         f"ranks than it expects. {advice}",
+        # A tenth of the choices misplaced.
+        powered=has_power(0.04 * seen.sum(), len(starts) - 2),
     )

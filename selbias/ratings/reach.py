@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from selbias.checks import Check, chi2_tail, judge, note
+from selbias.checks import Check, chi2_tail, has_power, judge, note
 from selbias.logs.slates import Slates
 from selbias.ratings.rank_law import RankLaw
 
@@ -105,6 +105,7 @@ class Visits:
             "Items differ in how often they are liked: their picks stray "
             f"by about {spread:.0%} from what one p "
             'predicts. Use BernoulliDebiaser(p="item"), or ChoiceDebiaser if tastes are continuous.',
+            powered=has_power((0.5**2 * expected**2 / noise).sum(), len(seen)),
         )
 
 
@@ -128,13 +129,22 @@ def read_visits(slates: Slates, bonus: float | None) -> tuple[Visits, Check]:
     too_far = np.zeros(len(shortfall), dtype=bool) if bonus is None else shortfall > 1.02 * bonus
     distance = max(shortfall[~too_far].max(initial=0), 0 if bonus is None else bonus * (1 - 1e-9))
     check = note("reach", "pass", "Choices stay within the bonus of the top score.", too_far.mean())
-    if too_far.sum() > max(2, 0.002 * len(too_far)):
+    allowed = max(2, 0.002 * len(too_far))
+    if bonus is None:
+        check = note(
+            "reach", "untested", "An estimated bonus sets no limit on how far down users may choose."
+        )
+    elif (top - slates.score[slates.starts[1:] - 1] > 1.02 * bonus)[chose].sum() < 10 * allowed:
+        check = note(
+            "reach", "untested", "Hardly any item was shown more than the bonus below the top score."
+        )
+    if too_far.sum() > allowed:
         message = (
             f"{too_far.mean():.1%} of choices score more than the bonus "
             f"({bonus:g}) below the top, which like-or-not "
             'tastes forbid. Use ChoiceDebiaser for continuous tastes, or bonus="estimate" for other units.'
         )
-        check = check._replace(status="fail", message=message)
+        check = note("reach", "fail", message, too_far.mean())
 
     first, size = (values[slates.chosen] for values in _tie_groups(slates))
     ahead, tied = first - slates.starts[:-1], size * chose

@@ -6,22 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from selbias.checks import Check, judge, two_sided
+from selbias.checks import FAIL_Z, Check, has_power, judge, note, two_sided
 from selbias.estimator import Estimator
 from selbias.logs.labels import Labels
 from selbias.logs.ratings import sum_by_item
 from selbias.logs.reader import Reader
 from selbias.logs.rows import Rows
 from selbias.logs.source import Source
+from selbias.moments import group_moments
 from selbias.ratings.histories import Histories
-from selbias.ratings.means import centred, item_means
+from selbias.ratings.means import item_means
+from selbias.ratings.scale import on_scale
 from selbias.results import RatingResult
-from selbias.summaries import add, group_products, in_sample
+from selbias.summaries import add, in_sample
 
 _TIMED_ROWS = 100_000
 _SLOPE_THAT_MATTERS = 0.1
+# Users who ignore the score give a slope of 1.
+_GROSS_SLOPE = 0.5
 _CHECK = "feedback is relative"
 _FINE = "Within an item, feedback + score shows no sign of moving with the score."
+_DOUBT = "Feedback may not have been given against the score, and if so the bias is not corrected."
+_NO_RATINGS = "The log has no ratings, so there is no naive mean to compare with."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,25 +59,25 @@ class RelativeFeedbackEstimator(Estimator[RatingResult]):
             "item": source.field(self.item, "item", "label"),
             "feedback": source.field(self.feedback, "feedback", "number"),
             "score": source.field(self.score, "score", "number"),
-            **source.optional(self.rating, "rating", "number"),
-            **source.optional(self.time, "time", "time"),
         }
+        fields |= source.optional(self.rating, "rating", "number", fields)
+        fields |= source.optional(self.time, "time", "time", fields)
         reader = Reader(source, fields)
         log = sum_by_item(reader, _sums)
-        products = log.sums[:, :3, :3]
-        quality = item_means(products, 1, 1)
+        moments = log.moments[:, :3, :3]
+        quality = item_means(moments, 1, 1)
 
         naive = bias_variances = np.full(len(log.items), np.nan)
         if "rating" in fields:
-            naive = item_means(log.sums, 0, 0, 1).values
-            bias_variances = item_means(log.sums, -1, -1, 1).variances
-        check = _timed_check(reader, log.nobs) if "time" in fields else None
-        return RatingResult(
+            naive = log.moments[:, 0, 3]
+            bias_variances = item_means(log.moments, -1, -1, 1).variances
+        check = ("time" in fields and _timed_check(reader, log.nobs)) or _untimed_check(moments)
+        caveats = [_DOUBT] * (check.status == "warn") + [_NO_RATINGS] * ("rating" not in fields)
+        result = RatingResult(
             estimator="RelativeFeedbackEstimator",
             estimand="Each item's quality: its rating with the rater's personal taste taken out.",
-            caveat=""
-            if "rating" in fields
-            else "The log has no ratings, so there is no naive mean to compare with.",
+            caveat=" ".join(caveats),
+            assumes="It assumes that users answered against what they expected, their own taste included.",
             items=log.items,
             estimates=quality.values,
             errors=np.sqrt(quality.variances),
@@ -79,37 +85,55 @@ class RelativeFeedbackEstimator(Estimator[RatingResult]):
             baseline=naive,
             bias_errors=np.sqrt(bias_variances),
             counts=quality.counts,
-            findings=(check or _untimed_check(products),),
+            findings=(check, *_check_against_ratings(log.moments)),
             nobs=log.nobs,
             left_out=log.dropped,
+        )
+        return on_scale(
+            result, log.grades, result.errors, "Check that feedback and score are in the ratings' units."
         )
 
 
 def _sums(rows: Rows) -> tuple[np.ndarray, dict[str, Any]]:
     item = rows.labels["item"]
     columns = [rows.numbers[role] for role in ("feedback", "score", "rating") if role in rows.numbers]
-    return group_products(item.codes, len(item.values), *columns), {}
+    return group_moments(item.codes, len(item.values), *columns), {}
 
 
-def _untimed_check(products: np.ndarray) -> Check:
+def _untimed_check(moments: np.ndarray) -> Check:
     """The within-item slope. Scores that average past noise tilt it in valid logs too (Nickell bias)."""
-    within = centred(products).sum(axis=0)
-    if within[2, 2] <= 1e-10 * products[:, 2, 2].sum():
-        return Check(
-            _CHECK, "warn", np.nan, np.nan, "No item's score ever changes, so the log cannot test this."
-        )
+    within = moments.sum(axis=0)
+    if within[2, 2] <= 1e-20 * moments[:, 0, 0] @ moments[:, 0, 2] ** 2:
+        return note(_CHECK, "untested", "No item's score ever changes, so the log cannot test this.")
     slope = 1 + within[1, 2] / within[2, 2]
-    residual = (within[1, 1] - within[1, 2] ** 2 / within[2, 2]) / max(
-        products[:, 0, 0].sum() - len(products), 1
-    )
+    residual = (within[1, 1] - within[1, 2] ** 2 / within[2, 2]) / max(within[0, 0] - len(moments), 1)
     pvalue = two_sided(slope / np.sqrt(max(residual, 1e-30) / within[2, 2]))
     problem = (
         "Within an item, feedback + score moves with the score (slope "
         f"{slope:.2f}). Scores that average past "
         "feedback can do this in a valid log. A time column that orders each item's ratings would settle it."
     )
-    check = judge(_CHECK, slope, pvalue, abs(slope) > _SLOPE_THAT_MATTERS, _FINE, problem)
-    return check._replace(status="warn") if check.status == "fail" else check
+    # Nickell's bias hides a slope as readily as it makes one, so this test clears no log.
+    check = judge(_CHECK, slope, pvalue, abs(slope) > _SLOPE_THAT_MATTERS, _FINE, problem, powered=False)
+    if check.status == "untested":
+        return check._replace(message=f"{_FINE} It takes a time column that orders the ratings to test that.")
+    return check._replace(status="warn")
+
+
+def _check_against_ratings(moments: np.ndarray) -> list[Check]:
+    """W + s and the rating share the noise ε, so within an item the rating rises one for one with it."""
+    within, dof = moments[:, 1:, 1:].sum(axis=0), moments[:, 0, 0].sum() - len(moments) - 1
+    if len(within) < 3 or dof < 30 or (squares := within[:2, :2].sum()) <= 1e-10 * within[0, 0]:
+        return []
+    slope = within[2, :2].sum() / squares
+    error = np.sqrt(max(within[2, 2] / squares - slope**2, 1e-30) / dof)
+    message = (
+        f"Within an item, ratings hardly follow feedback + score (slope {slope:.2f}, where 1 is expected). "
+        "Those columns are about something else, or in other units. Estimate from the ratings instead."
+    )
+    # A second question has noise of its own, which flattens the slope.
+    is_unrelated = slope + FAIL_Z * error < 0.25
+    return [note("feedback follows ratings", "fail", message, slope)] if is_unrelated else []
 
 
 def _timed_check(reader: Reader, nobs: int) -> Check | None:
@@ -146,7 +170,8 @@ def _timed_check(reader: Reader, nobs: int) -> Check | None:
         "instead: ChoiceDebiaser with slates, BernoulliDebiaser with ranks, or CrossedEffectsEstimator."
     )
     pvalue = two_sided(weights @ value / np.sqrt(variance))
-    return judge(_CHECK, slope, pvalue, abs(slope) > _SLOPE_THAT_MATTERS, _FINE, problem)
+    powered = has_power((_GROSS_SLOPE * weights @ score) ** 2 / variance)
+    return judge(_CHECK, slope, pvalue, abs(slope) > _SLOPE_THAT_MATTERS, _FINE, problem, powered=powered)
 
 
 def _timed_sample(share: float, rows: Rows) -> tuple[tuple[np.ndarray, ...], ...]:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from selbias.diagnostics.study import Study
 
 _MOST_ROWS = 200
+# Fewer cannot tell a coverage of 85% from one of 95%.
+_FEWEST_REPLICATIONS = 50
 
 
 def result_page(
@@ -98,6 +100,8 @@ def study_page(study: "Study", source: str = "") -> str:
                     row["coverage"],
                 )
             )
+        elif row["replications"] < _FEWEST_REPLICATIONS:
+            checks.append(note(label(name), "untested", "There are too few fits to judge its intervals."))
         else:
             checks.append(
                 note(

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from selbias.checks import Check
-from selbias.results import RatingResult, Result
+from selbias.checks import BIAS_LEVEL, Check
+from selbias.intervals import critical_value
+from selbias.results import CrossedEffectsResult, RatingResult, Result
 
 if TYPE_CHECKING:
     from selbias.diagnostics.bootstrap import Normality
@@ -113,6 +114,9 @@ def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = No
         finding, things = _bandit_finding(result, impact), "coefficients"
         if (feedback := result.self_fulfilling_bias).notna().any():  # type: ignore[attr-defined]
             table.insert(6, "self-fulfilling", feedback)
+    warned = [c.name for c in result.findings if c.status == "warn" and c.message not in result.caveat]
+    doubts = f"The checks warn about: {', '.join(warned)}." if warned else ""
+    finding = [result.caveat, *finding, doubts, result.assumes]
     if any(check.status == "fail" for check in result.findings):
         finding.insert(0, "A check failed, so do not rely on these numbers.")
     caption = "Estimates with 95% intervals; bias is naive − estimate."
@@ -126,11 +130,7 @@ def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = No
         **result.facts(),
     }
     return Summary(
-        result.estimator,
-        [*finding, *filter(None, [result.caveat])],
-        facts,
-        [Table(caption, table)],
-        result.findings,
+        result.estimator, [*filter(None, finding)], facts, [Table(caption, table)], result.findings
     )
 
 
@@ -141,7 +141,7 @@ def _rating_finding(result: RatingResult) -> list[str]:
             f"The {count:,} items' estimates run from {result.estimates.min():.2f} "
             f"to {result.estimates.max():.2f}."
         ]
-    if result.caveat:
+    if isinstance(result, CrossedEffectsResult) and result.caveat:
         finding = [
             f"The correction moves an item's average rating by {np.abs(bias).mean():.2f} "
             f"on average, up or down, over {count:,} items."
@@ -159,17 +159,35 @@ def _rating_finding(result: RatingResult) -> list[str]:
             f"The largest move in the ranking is item {label(moves.index[0])}, "
             f"from place {before:,} to {after:,}."
         )
-        finding.append(f"Item {label(result.params.idxmax())} comes out best.")
     else:
         finding.append("The ranking of the items does not change.")
+    (lower, upper), best = result.conf_int().to_numpy().T, result.estimates.argmax()
+    if count > 1 and lower[best] > np.delete(upper, best).max():
+        finding.append(f"Item {label(result.index[best])} comes out best, beyond chance.")
     return finding
 
 
 def _bandit_finding(result: Any, impact: pd.Series | None) -> list[str]:
-    bias = result.baseline - result.estimates
-    if result.caveat:
-        return [f"These are {len(bias):,} least-squares coefficients."]
-    lower, upper = result.conf_int().to_numpy().T
+    if not result.is_corrected:
+        return [f"The table has {len(result.estimates):,} coefficients."]
+    finding = ["The log shows no gap between least squares and the corrected coefficients beyond chance."]
+    if np.isnan(result.bias_pvalue):
+        finding = ["The log cannot test the gap between least squares and the corrected coefficients."]
+    elif result.bias_pvalue < BIAS_LEVEL:
+        finding = _gaps(result)
+    if len(result.weak):
+        finding.append(
+            f"The instruments are weak for {len(result.weak)} coefficients: read "
+            "their intervals, not their standard errors."
+        )
+    if impact is not None and len(result.arms) > 1 and not np.isnan(impact["lower"]):
+        finding.append(_gain(impact))
+    return finding
+
+
+def _gaps(result: Any) -> list[str]:
+    """Once the test of all coefficients together has found a gap."""
+    bias, (lower, upper) = result.baseline - result.estimates, result.conf_int().to_numpy().T
     z = np.divide(
         np.abs(bias),
         result.bias_errors,
@@ -178,30 +196,36 @@ def _bandit_finding(result: Any, impact: pd.Series | None) -> list[str]:
     )
     # With weak instruments the standard errors mislead, so only the intervals can show a gap.
     z[result.weak] *= ((result.baseline < lower) | (result.baseline > upper))[result.weak]
-    worst = z.argmax()
+    if not (missed := z > critical_value(0.95, result.dof)).any():
+        return ["Least squares is off by more than chance, though no single coefficient shows it."]
+    worst = (z * missed).argmax()
     arm, term = result.index[worst]
-    finding = ["The log shows no gap between least squares and the corrected coefficients beyond chance."]
-    if z[worst] > 1.96:
-        finding = [
-            f"Least squares misses {(z > 1.96).sum()} of the {len(z)} coefficients by more than chance.",
-            f"The clearest case is {label(term)} in arm {label(arm)}: "
-            f"{result.baseline[worst]:.3g} against a corrected "
-            f"{result.estimates[worst]:.3g}. The policy's own choices account for "
-            f"{result.feedback_bias[worst]:+.2g} of that gap of {bias[worst]:+.2g}.",
-        ]
-    if len(result.weak):
-        finding.append(
-            f"The instruments are weak for {len(result.weak)} coefficients: read "
-            "their intervals, not their standard errors."
+    gaps = [
+        f"Least squares misses {missed.sum()} of the {len(z)} coefficients by more than chance.",
+        f"The clearest case is {label(term)} in arm {label(arm)}: {result.baseline[worst]:.3g} against a "
+        f"corrected {result.estimates[worst]:.3g}.",
+    ]
+    if len(result.arms) > 1:
+        gaps[-1] += (
+            f" The policy's own choices account for {result.feedback_bias[worst]:+.2g} of that gap of "
+            f"{bias[worst]:+.2g}."
         )
-    if impact is not None and len(result.arms) > 1:
-        finding.append(
-            f"The corrected coefficients would change {impact['changed_share']:.1%} "
-            "of the logged decisions. By their "
-            f"account those forwent a reward of {impact['reward_forgone']:,.1f}, or "
-            f"{impact['reward_forgone_per_decision']:.3g} a decision."
+    return gaps
+
+
+def _gain(impact: pd.Series) -> str:
+    figures = (
+        f"{impact['reward_forgone_per_decision']:.3g} a decision out of sample (95% interval "
+        f"{impact['lower']:.3g} to {impact['upper']:.3g})"
+    )
+    if impact["lower"] > 0:
+        return (
+            f"Choosing by the corrected coefficients would change {impact['changed_share']:.1%} of the "
+            f"logged decisions, and gain {figures}."
         )
-    return finding
+    return (
+        f"The log does not show that choosing by the corrected coefficients would gain anything: {figures}."
+    )
 
 
 def at_largest_size(table: pd.DataFrame) -> pd.DataFrame:

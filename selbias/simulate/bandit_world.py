@@ -78,6 +78,8 @@ def bandit(
     random = np.random.default_rng(seed)
     drawn = scenario.draw(random, decisions)
     names = [*scenario.exog, *scenario.instruments, *scenario.endog]
+    if taken := {"arm", "reward", "randomized", "propensity", "noise"}.intersection(names):
+        raise ValueError(f"The log has a column {min(taken)!r} of its own. Give the scenario's another name.")
     if absent := [name for name in [*names, "noise"] if name not in drawn]:
         raise ValueError(f"The scenario's draw gives no {absent[0]!r}.")
     raw = np.array([drawn[name] for name in [*names, "noise"]], dtype=float)

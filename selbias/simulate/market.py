@@ -104,6 +104,8 @@ def marketplace(
         raise ValueError(
             "visits, shown and users must be at least 1, noise at least 0, and rated a probability above 0."
         )
+    if generosity and users is None:
+        raise ValueError("generosity belongs to users, so it needs their number.")
     rules = kernel.Rules(
         SERVERS.index(server),
         bool(floor),

@@ -1,0 +1,67 @@
+"""Whether one noise serves all arms, as joint 2SLS needs.
+
+A policy that sees what a user gains from one arm, and logs none of it, picks that arm where it pays more
+than its coefficients say. No instrument undoes that. Random rows are free of it, so they test it.
+"""
+
+import numpy as np
+
+from selbias.bandits.equations import TwoStage, inner
+from selbias.bandits.instrument_checks import MISFIT_THAT_MATTERS
+from selbias.bandits.strength import score_tail
+from selbias.bandits.sums import Sums
+from selbias.checks import Check, has_power, judge, note
+from selbias.linalg import quadratic, whitening
+
+ONE_NOISE = (
+    "It also assumes one noise for all arms: a policy that saw a user's unlogged gain from one arm would "
+    "bias it."
+)
+_CHECK = "one noise for all arms"
+
+
+def check_one_noise(fit: TwoStage, sums: Sums, spare_covariance: np.ndarray) -> list[Check]:
+    """The over-identification test, aimed at the random rows' mean residual and at their own coefficients."""
+    arms, equations = len(sums.model.arms), fit.equations
+    if arms == 1 or equations.groups.shape[1] == 1 or not sums.sizes[:arms].any():
+        return []
+    groups = arms + sums.model.free
+    if len(sums.sizes) == arms or not (rows := sums.sizes[groups].sum()):
+        return [
+            note(_CHECK, "untested", "It takes rows with random arms, marked as randomized, to test this.")
+        ]
+
+    spare, covariates = fit.instruments[:, groups, :, fit.size :], equations.responses[:, groups, :, :-1]
+    products = sums.grams[groups] @ covariates
+    aims = [inner(spare, products)[0] @ whitening(inner(covariates, products))[0]]
+    if sums.model.constant:
+        aims.append(inner(spare, sums.grams[None, groups, :, :1])[0] / np.sqrt(rows))
+    tests = []
+    for aim in aims:
+        left, shares, _ = np.linalg.svd(aim, full_matrices=False)
+        # Where the chosen rows say nothing, the random ones already have their way.
+        if (basis := left[:, shares > 0.05]).size:
+            moments, dof = fit.spare_moments @ basis, basis.shape[1]
+            statistic = quadratic(moments, (basis.T @ spare_covariance @ basis)[None])[0]
+            pvalue = float(score_tail(statistic, dof, sums.spread.clusters))
+            # Chosen rows that pay a tenth of a standard deviation more.
+            powered = has_power(0.1**2 * rows * shares[0] ** 2, dof)
+            tests.append((pvalue, statistic, (moments**2).sum(), powered))
+    if not (tests := [test for test in tests if not np.isnan(test[0])]):
+        return [note(_CHECK, "untested", "The log holds too little to test this.")]
+
+    pvalue, statistic, explained, _ = min(tests)
+    return [
+        judge(
+            _CHECK,
+            statistic,
+            min(1, pvalue * len(tests)),
+            explained / rows > MISFIT_THAT_MATTERS * fit.residual_squares[0] / sums.sizes.sum()
+            and not fit.is_exact[0],
+            "Arms pay the same whether they were chosen or assigned at random.",
+            "Arms pay differently when they are chosen than when they are assigned at random. The policy saw "
+            "a gain that the log does not hold, or rewards changed between the two kinds of rows. Use "
+            "ArmSpecific2SLS with propensities, or on the randomized rows alone.",
+            powered=any(test[3] for test in tests),
+        )
+    ]

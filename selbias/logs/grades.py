@@ -1,0 +1,82 @@
+"""Whether outcomes are grades, such as stars, thumbs or clicks, and on what scale."""
+
+import math
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+from selbias.summaries import frozen
+
+# 0 to 10 in halves. Grades are multiples of a twentieth, and at most 100 in size.
+_MOST_GRADES = 21
+_PARTS, _LARGEST = 20, 100
+# With fewer outcomes, the ends of the scale may not have turned up.
+_ROWS_THAT_SHOW_THE_SCALE = 100
+UNBOUNDED = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Grades:
+    """The values that a column takes, or None if it is not graded. Adds up over blocks of rows."""
+
+    values: frozenset[float] | None
+    rows: int
+
+    @classmethod
+    def of(cls, column: np.ndarray) -> "Grades":
+        """NaN is passed over."""
+        seen = np.zeros(2 * _PARTS * _LARGEST + 1, dtype=bool)
+        on_grid = _mark(frozen(column.astype(float, copy=False)), seen)
+        values = (np.flatnonzero(seen) - _PARTS * _LARGEST) / _PARTS
+        return cls._if_few(frozenset(values.tolist()) if on_grid else None, len(column))
+
+    @classmethod
+    def _if_few(cls, values: frozenset[float] | None, rows: int) -> "Grades":
+        return cls(values if values is not None and len(values) <= _MOST_GRADES else None, rows)
+
+    def __add__(self, other: "Grades") -> "Grades":
+        values = None if self.values is None or other.values is None else self.values | other.values
+        return self._if_few(values, self.rows + other.rows)
+
+    @property
+    def step(self) -> float:
+        """The smallest gap between grades, or 0 if there are no grades."""
+        if self.values is None:
+            return 0.0
+        return float(np.diff(sorted(self.values)).min()) if len(self.values) > 1 else 1.0
+
+    @property
+    def scale(self) -> tuple[float, float]:
+        """The lowest and the highest grade that could have been given."""
+        if self.values is None:
+            return UNBOUNDED
+        for thumbs in ((0.0, 1.0), (-1.0, 1.0)):
+            if self.values <= set(thumbs):
+                return thumbs
+        if self.rows < _ROWS_THAT_SHOW_THE_SCALE:
+            return UNBOUNDED
+        # People who rate what they chose may never use the lowest grades.
+        lowest, highest = min(self.values), max(self.values)
+        return min(lowest, 1.0 if highest > 1 else 0.0), highest
+
+    @property
+    def is_binary(self) -> bool:
+        return self.values is not None and self.values <= set(self.scale)
+
+
+def onto(scale: tuple[float, float], means: np.ndarray) -> np.ndarray:
+    """Means of grades, without the rounding error that would leave a rate of 0 at 1e-18 or below 0."""
+    return means if scale == UNBOUNDED else means.round(14).clip(*scale) + 0.0
+
+
+@numba.njit(cache=True, nogil=True)
+def _mark(column: np.ndarray, seen: np.ndarray) -> bool:
+    """Mark each value's place on the grid, and stop at the first that has none."""
+    for value in column:
+        place = np.rint(value * _PARTS)
+        if abs(value) <= _LARGEST and abs(value * _PARTS - place) < 1e-4:
+            seen[np.uintp(place + _PARTS * _LARGEST)] = True
+        elif not np.isnan(value):
+            return False
+    return True

@@ -1,0 +1,90 @@
+"""Items that share their reviews, as the sizes and colours of one product do in a shop.
+
+Counted once for each variant, a review makes its author look perfectly consistent. The noise then seems
+to vanish, and one rating seems to pin an item down.
+"""
+
+import numba
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+# A round finds two variants if two reviews drawn from theirs are both shared (Broder's min-hash).
+_ROUNDS = 3
+_MIXERS = np.random.default_rng(0).integers(2**63, size=2 * _ROUNDS, dtype=np.uint64) * 2 + 1
+_GRADE_SAMPLE = 100_000
+# Where this many pairs are beyond doubt, the log is known to hold copies.
+_FEWEST_SURE = 3
+
+
+def find_products(table: sparse.csr_array) -> np.ndarray:
+    """Number the products behind a table of users by items, in the order of their first variants.
+
+    Variants have most of their raters in common, who gave both the same rating more often than chance allows.
+    """
+    items = table.shape[1]
+    pairs = _candidates(table)
+    involved, positions = np.unique(pairs, return_inverse=True)
+    by_item = table[:, involved].T.tocsr()
+    grades, counts = np.unique(table.data[:: table.nnz // _GRADE_SAMPLE + 1], return_counts=True)
+    place = np.searchsorted(grades, by_item.data).clip(max=len(grades) - 1)
+    surprise = np.log(counts.sum() / np.where(grades[place] == by_item.data, counts[place], 1))
+    common, agreeing, surprise = _compare(
+        by_item.indptr, by_item.indices, by_item.data, surprise, *positions.reshape(2, -1)
+    )
+    sizes = np.diff(by_item.indptr)[positions.reshape(2, -1)].min(axis=0)
+    alike = (agreeing >= 0.98 * common) & (2 * common > sizes)
+    # One user's ratings of different items are alike anyway, so each agreement counts for half.
+    is_copy = alike & (surprise / 2 > np.log(20 * items))
+    if is_copy.sum() >= _FEWEST_SURE:
+        is_copy = alike & (common >= 2)
+    links = sparse.coo_array((np.ones(is_copy.sum()), tuple(pairs[:, is_copy])), (items, items))
+    return csgraph.connected_components(links, directed=False)[1]
+
+
+def _candidates(table: sparse.csr_array) -> np.ndarray:
+    """Pairs of items that may share reviews, as two rows."""
+    least = np.full((table.shape[1], len(_MIXERS)), np.iinfo(np.uint64).max)
+    _least_hashes(table.indptr, table.indices, table.data.view(np.uint64), _MIXERS, least)
+    rated, pairs = np.flatnonzero(np.bincount(table.indices) >= 2), []
+    for signature in (least[rated, :_ROUNDS] ^ least[rated, _ROUNDS:]).T:
+        _, firsts, group = np.unique(signature, return_index=True, return_inverse=True)
+        pairs.append(np.array([rated[firsts[group]], rated]))
+    first, second = found = np.hstack(pairs)
+    return np.unique(found[:, first != second], axis=1)
+
+
+@numba.njit(cache=True, nogil=True)
+def _least_hashes(
+    starts: np.ndarray, items: np.ndarray, rating_bits: np.ndarray, mixers: np.ndarray, least: np.ndarray
+) -> None:
+    for user in range(len(starts) - 1):
+        for slot in range(starts[user], starts[user + 1]):
+            review = (np.uint64(user) ^ rating_bits[slot]) * mixers[0]
+            review ^= review >> np.uint64(31)
+            for order in range(len(mixers)):
+                least[items[slot], order] = min(least[items[slot], order], review * mixers[order])
+
+
+@numba.njit(cache=True, nogil=True)
+def _compare(
+    starts: np.ndarray,
+    users: np.ndarray,
+    ratings: np.ndarray,
+    surprise: np.ndarray,
+    firsts: np.ndarray,
+    seconds: np.ndarray,
+) -> np.ndarray:
+    """For each pair of items: their common raters, how many of those agree, and how surprising that is."""
+    totals = np.zeros((3, len(firsts)))
+    for pair, first in enumerate(firsts):
+        other, end = starts[seconds[pair]], starts[seconds[pair] + 1]
+        for slot in range(starts[first], starts[first + 1]):
+            while other < end and users[other] < users[slot]:
+                other += 1
+            if other < end and users[other] == users[slot]:
+                totals[0, pair] += 1
+                if ratings[other] == ratings[slot]:
+                    totals[1, pair] += 1
+                    totals[2, pair] += surprise[slot]
+    return totals
