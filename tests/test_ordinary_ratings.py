@@ -186,6 +186,15 @@ def test_a_review_copied_across_variants_counts_once():
     assert 0.93 <= covers(ordinary.shop, sb.CrossedEffectsEstimator(), 8) <= 0.97
 
 
+@pytest.mark.parametrize("users", [60, 1500])
+def test_items_that_nearly_everyone_dislikes_are_not_taken_for_copies(users):
+    for seed in range(5):
+        random, (user, item) = np.random.default_rng(seed), np.divmod(np.arange(users * 150), 150)
+        liking = random.normal(-2, 1.5, 150)[item] + random.normal(0, 1.5, users)[user]
+        log = pd.DataFrame({"user": user, "item": item, "rating": random.normal(liking, 0.7) > 0})
+        assert "copied reviews" not in statuses(sb.CrossedEffectsEstimator().fit(log))
+
+
 def test_copies_too_few_to_trace_are_refused_by_name():
     log = pd.DataFrame({"user": np.arange(600) // 3, "item": np.random.default_rng(0).integers(90, size=600)})
     with pytest.raises(sb.AssumptionError, match="copied reviews"):

@@ -6,13 +6,14 @@ to vanish, and one rating seems to pin an item down.
 
 import numba
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
 # A round finds two variants if two reviews drawn from theirs are both shared (Broder's min-hash).
 _ROUNDS = 3
 _MIXERS = np.random.default_rng(0).integers(2**63, size=2 * _ROUNDS, dtype=np.uint64) * 2 + 1
-_GRADE_SAMPLE = 100_000
+_OVERWHELMING = 4
 # Where this many pairs are beyond doubt, the log is known to hold copies.
 _FEWEST_SURE = 3
 
@@ -26,27 +27,38 @@ def find_products(table: sparse.csr_array) -> np.ndarray:
     pairs = _candidates(table)
     involved, positions = np.unique(pairs, return_inverse=True)
     by_item = table[:, involved].T.tocsr()
-    grades, counts = np.unique(table.data[:: table.nnz // _GRADE_SAMPLE + 1], return_counts=True)
-    place = np.searchsorted(grades, by_item.data).clip(max=len(grades) - 1)
-    surprise = np.log(counts.sum() / np.where(grades[place] == by_item.data, counts[place], 1))
+    sizes, sides = np.diff(by_item.indptr), positions.reshape(2, -1)
     common, agreeing, surprise = _compare(
-        by_item.indptr, by_item.indices, by_item.data, surprise, *positions.reshape(2, -1)
+        by_item.indptr, by_item.indices, by_item.data, _surprise(by_item), *sides
     )
-    sizes = np.diff(by_item.indptr)[positions.reshape(2, -1)].min(axis=0)
-    alike = (agreeing >= 0.98 * common) & (2 * common > sizes)
+    overlaps = 2 * common > sizes[sides].min(axis=0)
+    alike = overlaps & (common - agreeing <= surprise / 100)
     # One user's ratings of different items are alike anyway, so each agreement counts for half.
-    is_copy = alike & (surprise / 2 > np.log(20 * items))
-    if is_copy.sum() >= _FEWEST_SURE:
-        is_copy = alike & (common >= 2)
+    evidence = overlaps * surprise / 2 / np.log(20 * items)
+    is_copy = alike & (evidence > 1)
+    if (~alike & (evidence > 1)).sum() > is_copy.sum():
+        # Near misses abound, so some items will agree in full by chance.
+        is_copy &= evidence > _OVERWHELMING
+    elif is_copy.sum() >= _FEWEST_SURE:
+        # Items with the same few reviews are then taken as one too. A wrong guess only widens intervals.
+        is_copy = alike & (common >= np.minimum(sizes[sides].max(axis=0), 2))
     links = sparse.coo_array((np.ones(is_copy.sum()), tuple(pairs[:, is_copy])), (items, items))
     return csgraph.connected_components(links, directed=False)[1]
+
+
+def _surprise(by_item: sparse.csr_array) -> np.ndarray:
+    """Minus the log of each rating's share among those of its item."""
+    sizes = np.diff(by_item.indptr)
+    grade, grades = pd.factorize(by_item.data)
+    cell, _ = pd.factorize(np.arange(len(sizes)).repeat(sizes) * len(grades) + grade)
+    return np.log(sizes.repeat(sizes) / np.bincount(cell)[cell])
 
 
 def _candidates(table: sparse.csr_array) -> np.ndarray:
     """Pairs of items that may share reviews, as two rows."""
     least = np.full((table.shape[1], len(_MIXERS)), np.iinfo(np.uint64).max)
     _least_hashes(table.indptr, table.indices, table.data.view(np.uint64), _MIXERS, least)
-    rated, pairs = np.flatnonzero(np.bincount(table.indices) >= 2), []
+    rated, pairs = np.flatnonzero(np.bincount(table.indices)), []
     for signature in (least[rated, :_ROUNDS] ^ least[rated, _ROUNDS:]).T:
         _, firsts, group = np.unique(signature, return_index=True, return_inverse=True)
         pairs.append(np.array([rated[firsts[group]], rated]))
