@@ -1,6 +1,7 @@
 """The ends of confidence intervals."""
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 # The share of an event that the ends of a rate's interval give up. Clopper and Pearson give up none and
@@ -22,8 +23,11 @@ def critical_value(level: float, dof: np.ndarray | float = np.inf) -> np.ndarray
 def rate_interval(rates: np.ndarray, trials: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
     """A beta interval, which holds for rare events and for none at all. `trials` need not be whole."""
 
-    def lower(events: np.ndarray) -> np.ndarray:
-        ends = special.betaincinv(events + _GIVEN_UP, trials - events + 1 - _GIVEN_UP, (1 - level) / 2)
-        return np.where(events > 1e-6, ends, 0.0)
+    # The quantile is slow, and a large catalogue repeats few pairs.
+    positions, pairs = pd.factorize((rates * trials).round(9) + 1j * trials)
 
-    return np.minimum(lower(rates * trials), rates), np.maximum(1 - lower((1 - rates) * trials), rates)
+    def lower(events: np.ndarray) -> np.ndarray:
+        ends = special.betaincinv(events + _GIVEN_UP, pairs.imag - events + 1 - _GIVEN_UP, (1 - level) / 2)
+        return np.where(events > 1e-6, ends, 0.0)[positions]
+
+    return np.minimum(lower(pairs.real), rates), np.maximum(1 - lower(pairs.imag - pairs.real), rates)

@@ -72,6 +72,7 @@ def test_unreadable_files_name_the_cause(content, message, tmp_path):
     [
         ({}, {"reward": lambda log: log["reward"].mask(log.index == 3, np.inf)}, "infinite value: row 3"),
         ({"cluster": "shop"}, {"shop": lambda log: log.index % 2}, "only 2 clusters"),
+        ({"cluster": "shop"}, {"shop": 1}, "only 1 clusters"),
         ({"instruments": ["z", "x"]}, {}, "given twice"),
         ({}, {"z": 1.0}, "'z' is constant"),
         ({"exog": ["x", "twin"]}, {"twin": lambda log: 2 * log["x"]}, "collinear"),

@@ -47,7 +47,7 @@ def test_the_default_bonus_covers_where_the_log_measures_it_loosely(bonus, rows)
 @pytest.mark.parametrize("cuts", [STARS, THUMBS])
 @pytest.mark.parametrize(
     ("draw", "estimator"),
-    [(ordinary.fans, sb.BernoulliDebiaser(bonus="estimate")), (ordinary.shelves, sb.ChoiceDebiaser())],
+    [(ordinary.fans, sb.BernoulliDebiaser()), (ordinary.shelves, sb.ChoiceDebiaser())],
 )
 def test_graded_ratings_widen_the_intervals_to_about_the_error_they_leave(cuts, draw, estimator):
     tables = [

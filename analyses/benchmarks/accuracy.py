@@ -529,15 +529,15 @@ def ordinary_logs() -> None:
     """Under default settings, so that coverage is among the logs that were not refused."""
     stars, thumbs = ordinary.STARS, ordinary.THUMBS
     ranks, choices, crossed = sb.BernoulliDebiaser(), sb.ChoiceDebiaser(), sb.CrossedEffectsEstimator()
-    ols, estimated = sb.ArmOLS(engine="stream"), sb.BernoulliDebiaser(bonus="estimate")
+    ols = sb.ArmOLS(engine="stream")
     weighted = sb.ArmSpecific2SLS(**_IV, propensity="propensity")
     joint = sb.Joint2SLS(**_IV, randomized="randomized")
     cases = [
         ("people stop scrolling at random", ordinary.scrolling, {}, ranks, 1000),
         ("ranks, a bonus of 0.75, 200 rows", ordinary.fans, {"bonus": 0.75, "rows": 200}, ranks, 1000),
         ("ranks, a bonus of 0.9, 4,000 rows", ordinary.fans, {"bonus": 0.9}, ranks, 1000),
-        ("ranks in stars, bonus estimated", ordinary.fans, {"cuts": stars}, estimated, 300),
-        ("ranks in thumbs, bonus estimated", ordinary.fans, {"cuts": thumbs}, estimated, 300),
+        ("ranks in stars", ordinary.fans, {"cuts": stars}, ranks, 300),
+        ("ranks in thumbs", ordinary.fans, {"cuts": thumbs}, ranks, 300),
         ("slates in stars", ordinary.shelves, {"cuts": stars}, choices, 200),
         ("slates in thumbs", ordinary.shelves, {"cuts": thumbs}, choices, 200),
         ("slates, items that divide opinion", ordinary.shelves, {"divisive": 0.2}, choices, 200),

@@ -93,7 +93,9 @@ class BanditEstimator(Estimator[BanditResult]):
         identified = not any(
             check.name == "joint rank" and check.status == "fail" for check in result.findings
         )
-        if self.engine == "linearmodels" or (self.engine == "auto" and is_small and identified):
+        wanted = self.engine == "linearmodels" or (self.engine == "auto" and is_small and identified)
+        # A single cluster has failed its check, which says more than linearmodels' error would.
+        if wanted and log.clusters != 1:
             return stacked.refit(result, sums, equations, log.reduce(_itself, ""), self.cov_type)
         return result
 

@@ -157,12 +157,8 @@ def check_determined(sums: Sums, sample: Mapping[str, np.ndarray]) -> list[Check
     given_exog, given_all = (np.bincount(owners, squares, len(model.endog)) for squares in left)
     spare_share = 1 - design.basis / sums.sizes.sum()
     for position, variable in enumerate(model.endog):
-        copies = [
-            instrument.name
-            for instrument in model.instruments
-            if {instrument.name, variable.name} <= sample.keys()
-            and _is_function_of(sample[variable.name], sample[instrument.name])
-        ]
+        numbers = {own.name: sample[own.name] for own in model.instruments if own.name in sample}
+        copies = _determining(sample[variable.name], numbers) if variable.name in sample else []
         if copies or given_all[position] < _DETERMINED * spare_share * given_exog[position]:
             culprits = listing(copies or [instrument.name for instrument in model.instruments])
             message = (
@@ -174,13 +170,28 @@ def check_determined(sums: Sums, sample: Mapping[str, np.ndarray]) -> list[Check
     return []
 
 
-def _is_function_of(covariate: np.ndarray, instrument: np.ndarray) -> bool:
-    """By Chatterjee's (2021) correlation, over distinct pairs: values that a whole day shares count once."""
-    pairs = np.random.default_rng(0).permutation(np.unique(instrument + 1j * covariate))
-    values = pairs.imag[pairs.real.argsort(kind="stable")]
-    below, up_to = (np.searchsorted(np.sort(values), values, side) for side in ("left", "right"))
-    count, by_chance = len(values), 2 * below @ (len(values) - below)
-    return count >= 100 and count * np.abs(np.diff(up_to)).sum() < (0.02 + 3 / count) * by_chance
+def _determining(covariate: np.ndarray, instruments: Mapping[str, np.ndarray]) -> list[str]:
+    """The instruments of which the covariate is a function, by Chatterjee's (2021) correlation."""
+
+    def is_steady(ranks: np.ndarray, by_chance: float) -> bool:
+        count = len(ranks)
+        return count >= 100 and count * np.abs(np.diff(ranks)).sum() < (0.02 + 3 / count) * by_chance
+
+    names, (ranks, by_chance) = [], _ranks(covariate)
+    for name, instrument in instruments.items():
+        if is_steady(ranks[instrument.argsort()], by_chance):
+            # Values that a whole day shares count once, and ties must not keep the log's own order.
+            pairs = np.random.default_rng(0).permutation(np.unique(instrument + 1j * covariate))
+            if is_steady(*_ranks(pairs.imag[pairs.real.argsort(kind="stable")])):
+                names.append(name)
+    return names
+
+
+def _ranks(values: np.ndarray) -> tuple[np.ndarray, float]:
+    """With their number times the sum of the jumps between them in a random order."""
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    below = counts.cumsum() - counts
+    return (below + counts)[codes], 2.0 * (counts * below) @ (len(values) - below)
 
 
 def check_redundant(model: Model, grams: np.ndarray) -> list[Check]:

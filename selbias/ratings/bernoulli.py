@@ -10,7 +10,7 @@ from selbias import limits
 from selbias.checks import Check, check_converged, note
 from selbias.errors import LogError, require_one_of
 from selbias.estimator import Estimator
-from selbias.logs.grades import Grades
+from selbias.logs.grades import UNBOUNDED, Grades
 from selbias.logs.ratings import ItemSums, sum_by_item
 from selbias.logs.reader import Reader
 from selbias.logs.rows import Rows
@@ -68,8 +68,8 @@ class BernoulliDebiaser(Estimator[BernoulliResult]):
         "common" to all items, or one for each "item", which needs slates.
     bonus
         In rating points, or "estimate" to take it from the ratings. By default it is the paper's 1 if the
-        ratings bear that out, and estimated if they measure it loosely. A log that cannot tell it from 0
-        is refused unless you state it.
+        ratings bear that out, and estimated if they are grades or measure it loosely. A log that cannot
+        tell it from 0 is refused unless you state it.
     item, rating, rank
         Column names of a rating log. Rank 1 is the top.
     event, score, chosen, position
@@ -100,10 +100,8 @@ class BernoulliDebiaser(Estimator[BernoulliResult]):
             raise ValueError(f'bonus must be a positive number or "estimate", not {self.bonus!r}.')
         likes = self._from_slates(source) if self._reads_slates(source) else self._from_ranks(source)
         log, gap = likes.log, Gap.of(likes.log.moments)
-        moments, bonus = (
-            pooled(*log.moments.swapaxes(0, 1)),
-            gap.bonus(self.bonus, likes.top_error, likes.advice),
-        )
+        moments = pooled(*log.moments.swapaxes(0, 1))
+        bonus = gap.bonus(self.bonus, log.grades.scale != UNBOUNDED, likes.top_error, likes.advice)
         counts, naive, liked = moments[:, 0].T
 
         # An estimated bonus makes each correction gap / (1 − c) less a known share of the gap.

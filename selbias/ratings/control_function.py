@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from selbias.checks import FAIL_LEVEL, two_sided
+from selbias.errors import AssumptionError
 from selbias.linalg import whitening
 from selbias.logs.grades import Grades
 from selbias.logs.slates import Slates
@@ -206,6 +207,8 @@ class ControlFunction:
         # Residuals understate the noise of thinly rated items; `item_means` knows by how much.
         corrected = regression.residuals + regression.constants[ratings.item]
         noise = item_means(group_moments(ratings.item, count, corrected), 1, step=ratings.grades.step)
+        if np.isinf(noise.variances).any():
+            raise AssumptionError("The ratings do not vary, so they show nothing of tastes. Use NaiveMean.")
         thin = (noise.variances - ratings.means(regression.residuals**2) / ratings.counts).clip(0)
         scale = clusters / max(clusters - 1, 1)
         own_squares = scale * np.bincount(own.indices, own.data**2, count) + thin

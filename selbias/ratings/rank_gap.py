@@ -56,7 +56,9 @@ class Gap:
         """How many standard errors the gap lies from `expected`, beyond what feedback explains."""
         return max(abs(self.values[0] - expected) - _FEEDBACK_SHIFT * bonus, 0) / self.error
 
-    def bonus(self, setting: float | Literal["estimate"] | None, unliked_error: float, advice: str) -> Bonus:
+    def bonus(
+        self, setting: float | Literal["estimate"] | None, is_graded: bool, unliked_error: float, advice: str
+    ) -> Bonus:
         """The bonus to take off. Unless the user states it, the ratings have to show that there is one."""
         if setting is not None and setting != "estimate":
             return Bonus(setting, 0.0, False, self._test(setting, unliked_error, advice))
@@ -80,7 +82,8 @@ class Gap:
         check = note(_CHECK, "pass", f"There is a bonus, and it is estimated: {seen}.", estimate)
         if gap < FAIL_Z * self.error:
             check = _cannot_tell(seen, estimate)
-        if setting == "estimate" or error > _LOOSE * PAPERS_BONUS:
+        # The paper's bonus is in the units of its own continuous ratings.
+        if setting == "estimate" or is_graded or error > _LOOSE * PAPERS_BONUS:
             return Bonus(estimate, error, True, check)
         if check.status != "fail":
             check = self._test(PAPERS_BONUS, unliked_error, advice)

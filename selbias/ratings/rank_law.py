@@ -77,7 +77,7 @@ class RankLaw:
         support = np.array([height for height, _ in close])
         if len(close) > 1:
             support += [other_evidence(special.expit(logit)) for _, logit in close]
-        remaining = [mode for mode, height in zip(close, support, strict=True) if height > support.max() - 3]
+        remaining = [mode for mode, height in zip(close, support, strict=True) if height >= support.max() - 3]
         ends = [self._interval_end(*mode, side) for mode in remaining for side in (-1, 1)]
         p, lower, upper = special.expit([close[support.argmax()][1], min(ends), max(ends)])
         return p, lower, upper
