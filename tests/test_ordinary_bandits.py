@@ -238,6 +238,8 @@ def test_only_the_first_category_or_the_users_own_constant_takes_the_constants_p
     plain = partial(sb.ArmOLS, categorical=["town", "day"], constant=False)
     terms = plain(exog=["town", "day"]).fit(log).params[0].index.tolist()
     assert terms == ["town[0]", "town[1]", "town[2]", "day[1]"]
+    alternating = plain(exog=["town", "even"], categorical=["town"]).fit(log.assign(even=1 - log["day"]))
+    assert alternating.params[0].index.tolist() == ["town[0]", "town[1]", "town[2]", "even"]
     assert_same(
         plain(exog=["const", "town", "day"]).fit(log), plain(exog=["town", "day"], constant=True).fit(log)
     )

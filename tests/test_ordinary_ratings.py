@@ -195,6 +195,16 @@ def test_items_that_nearly_everyone_dislikes_are_not_taken_for_copies(users):
         assert "copied reviews" not in statuses(sb.CrossedEffectsEstimator().fit(log))
 
 
+def test_a_few_returning_users_who_happen_to_agree_with_themselves_change_little():
+    random = np.random.default_rng(0)
+    log = pd.DataFrame(
+        {"user": np.arange(500), "item": np.arange(500) % 25, "rating": random.integers(1, 6, 500)}
+    )
+    again = pd.concat([log, log[:4].assign(item=[9, 8, 7, 6])])
+    errors = sb.CrossedEffectsEstimator().fit(again).std_errors
+    assert errors.min() > 0.9 * errors.median()
+
+
 def test_copies_too_few_to_trace_are_refused_by_name():
     log = pd.DataFrame({"user": np.arange(600) // 3, "item": np.random.default_rng(0).integers(90, size=600)})
     with pytest.raises(sb.AssumptionError, match="copied reviews"):

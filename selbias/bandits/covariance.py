@@ -44,16 +44,15 @@ class Powers(NamedTuple):
         equations = np.full(max(group.max(), groups.max()) + 1, len(groups))
         equations[groups] = np.arange(len(groups))[:, None]
         codes, keys = pd.factorize(equations[group] * clusters + cluster)
-        sums, squares = np.empty((2, len(groups), cells.sums.shape[1], 2))
-        for residual, (second, fourth) in enumerate(cells.sums.transpose(1, 2, 0)):
-            by_cluster = np.bincount(codes, second)
-            for into, owners, values in (
-                (sums[:, residual, 0], keys // clusters, by_cluster),
-                (sums[:, residual, 1], equations[group], fourth),
-                (squares[:, residual, 0], keys // clusters, by_cluster**2),
-            ):
-                into[:] = np.bincount(owners, values, len(groups))[: len(groups)]
-        return cls(sums, squares[..., 0])
+        sums, squares = (
+            np.zeros((len(groups) + 1, *cells.sums.shape[1:])),
+            np.zeros((len(groups) + 1, cells.sums.shape[1])),
+        )
+        by_cluster = np.zeros((len(keys), cells.sums.shape[1]))
+        add_rows(sums.reshape(len(sums), -1), equations[group], cells.sums.reshape(len(group), -1))
+        add_rows(by_cluster, codes, cells.sums[..., 0].copy())
+        add_rows(squares, keys // clusters, by_cluster**2)
+        return cls(sums[:-1], squares[:-1])
 
 
 class Spread(Protocol):

@@ -129,9 +129,11 @@ def _survey(variables: list[str], rows: Rows) -> list[Any]:
         sizes = np.hstack([sizes - at_random, at_random])
     labels["arm"] = Tally(arm.values, sizes)
 
-    stride = rows.count // _SAMPLE + 1
-    some = slice(None, None, stride) if rows.kept is None else rows.kept[::stride]
-    sample = {role: rows.numbers[role][some].copy() for role in variables if role in rows.numbers}
+    # Every so many rows would miss what alternates.
+    some = rows.positions(
+        np.random.default_rng(0).choice(rows.count, min(rows.count, _SAMPLE), replace=False)
+    )
+    sample = {role: rows.numbers[role][some] for role in variables if role in rows.numbers}
     others: dict[str, Any] = {"sample": _Sample(sample)}
     if not variables:
         others["grades"] = Grades.of(rows.numbers["reward"][slice(None) if rows.kept is None else rows.kept])

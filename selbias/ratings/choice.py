@@ -12,7 +12,7 @@ from selbias.estimator import Estimator, as_list
 from selbias.logs.slates import read_slates
 from selbias.logs.source import Source
 from selbias.ratings import choice_checks
-from selbias.ratings.choice_checks import Doubts
+from selbias.ratings.choice_doubts import Doubts, family_caveat, family_doubt, spread_doubt
 from selbias.ratings.choice_families import FAMILIES
 from selbias.ratings.choice_model import FIXED_AT_ZERO, Alternatives, fit_gumbel, fit_normal
 from selbias.ratings.control_function import ControlFunction, Ratings, allowing_for_drift
@@ -107,7 +107,7 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
             max(fits, key=lambda name: fits[name].choice.evidence) if self.family == "auto" else self.family
         )
         control, [other] = fits.pop(family), fits.values()
-        doubt, family_check = choice_checks.family_doubt(control, other)
+        doubt, family_check = family_doubt(control, other)
         converged = other.choice.converged
         del gumbel, other
         fits.clear()
@@ -115,11 +115,11 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
         errors, naive = control.errors(), ratings.mean + ratings.means(ratings.values)
         corrections, noise = naive - control.quality, np.sqrt(errors.quality.variances + doubt**2)
         shifts = bend(ratings.grades, ratings.counts, naive, corrections, ratings.counts, way=0.01)
-        share, spread_check = choice_checks.spread_doubt(control.choice)
+        share, spread_check = spread_doubt(control.choice)
         doubts, bend_checks = Doubts(doubt, shifts, (share * corrections) ** 2), check_bend(shifts, noise)
         caveats = [
             slates.caveat,
-            choice_checks.family_caveat(family_check),
+            family_caveat(family_check),
             *(check.message for check in (spread_check, *bend_checks) if check.status == "warn"),
         ]
         checks = [

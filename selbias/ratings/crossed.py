@@ -8,7 +8,7 @@ from scipy import sparse
 
 from selbias import limits
 from selbias.checks import Check, check_converged, note
-from selbias.errors import AssumptionError, listing
+from selbias.errors import AssumptionError
 from selbias.estimator import Estimator, as_list
 from selbias.logs.features import Features, read_features
 from selbias.logs.grades import Grades
@@ -17,7 +17,7 @@ from selbias.logs.ratings import enforce_item_limit
 from selbias.logs.source import Source, read_whole
 from selbias.ratings.crossed_terms import ALL, SELF_SELECTED, Terms, fit_terms
 from selbias.ratings.mixed_model import CrossedFit
-from selbias.ratings.variants import find_products
+from selbias.ratings.variants import check_noise, check_variants, find_products
 from selbias.results import CrossedEffectsResult
 
 _NO_LEVEL = (
@@ -132,8 +132,8 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
             scale=grades.scale,
             findings=(
                 *_checks(int(at_random.sum()), len(tables) == 2, repeats, fit),
-                *_check_variants(item.values, product, rows.count - repeats - distinct),
-                *_check_noise(fit, grades),
+                *check_variants(item.values, product, rows.count - repeats - distinct),
+                *check_noise(fit, grades),
             ),
             nobs=rows.count,
             left_out=dict(rows.dropped),
@@ -221,32 +221,6 @@ def _checks(randomized: int, mixed: bool, repeats: int, fit: CrossedFit) -> tupl
         checks.append(note("item variance", "warn", message, fit.variances[1]))
     advice = "Remove users and items with a single rating, or use NaiveMean."
     return (*checks, *check_converged(fit.converged, "The fit of user and item effects", advice))
-
-
-def _check_variants(items: np.ndarray, product: np.ndarray, copies: int) -> list[Check]:
-    variants = np.flatnonzero(np.bincount(product)[product] > 1)
-    if not len(variants):
-        return []
-    message = (
-        f"{len(variants):,} items carry copies of each other's reviews, as variants of a product do: "
-        f"{listing(items[variants].tolist(), 3)}. Each product was fitted as one item, and {copies:,} copies "
-        "were not counted again."
-    )
-    return [note("copied reviews", "warn", message, copies)]
-
-
-def _check_noise(fit: CrossedFit, grades: Grades) -> list[Check]:
-    """Rounding to grades alone gives a variance of a twelfth of the squared step."""
-    if (
-        fit.residual_variance > min(grades.step**2 / 12, fit.variances[0] / 10)
-        or not fit.variances[0] > 1e-12
-    ):
-        return []
-    message = (
-        "Each user gives nearly every item the same rating, as when reviews are copied across a product's "
-        "variants. Keep one row for each review, or use NaiveMean."
-    )
-    return [note("copied reviews", "fail", message, fit.residual_variance)]
 
 
 def _check_bias_by_item(fit: CrossedFit) -> Check:

@@ -62,6 +62,10 @@ def fit_crossed(
     sizes = [links.shape[0], *[columns] * (links.shape[1] // columns)]
     side, exact = np.arange(len(sizes)).repeat(sizes), system.is_small
 
+    # Only a row's further ratings tell its effect from noise, and a handful of those may agree by chance.
+    most_ratios = np.full(len(sizes), 1e6)
+    most_ratios[0] = np.clip((nobs - sizes[0]) / 4, 1, 1e6)
+
     def by_column(values: np.ndarray) -> np.ndarray:
         return values[sizes[0] :].reshape(-1, columns, *values.shape[1:]).sum(axis=0)
 
@@ -84,7 +88,7 @@ def fit_crossed(
             side, 1 - ratios * (diagonal + ((loadings @ unscaled) * loadings).sum(axis=1))
         )
         variances = (np.bincount(side, effects**2) / effective.clip(1e-10)).clip(
-            residual * 1e-6, residual * 1e6
+            residual * 1e-6, residual * most_ratios
         )
         fit = CrossedFit(
             beta,

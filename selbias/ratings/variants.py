@@ -10,6 +10,11 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from selbias.checks import Check, note
+from selbias.errors import listing
+from selbias.logs.grades import Grades
+from selbias.ratings.mixed_model import CrossedFit
+
 # A round finds two variants if two reviews drawn from theirs are both shared (Broder's min-hash).
 _ROUNDS = 3
 _MIXERS = np.random.default_rng(0).integers(2**63, size=2 * _ROUNDS, dtype=np.uint64) * 2 + 1
@@ -44,6 +49,32 @@ def find_products(table: sparse.csr_array) -> np.ndarray:
         is_copy = alike & (common >= np.minimum(sizes[sides].max(axis=0), 2))
     links = sparse.coo_array((np.ones(is_copy.sum()), tuple(pairs[:, is_copy])), (items, items))
     return csgraph.connected_components(links, directed=False)[1]
+
+
+def check_variants(items: np.ndarray, product: np.ndarray, copies: int) -> list[Check]:
+    variants = np.flatnonzero(np.bincount(product)[product] > 1)
+    if not len(variants):
+        return []
+    message = (
+        f"{len(variants):,} items carry copies of each other's reviews, as variants of a product do: "
+        f"{listing(items[variants].tolist(), 3)}. Each product was fitted as one item, and {copies:,} copies "
+        "were not counted again."
+    )
+    return [note("copied reviews", "warn", message, copies)]
+
+
+def check_noise(fit: CrossedFit, grades: Grades) -> list[Check]:
+    """Rounding to grades alone gives a variance of a twelfth of the squared step."""
+    if (
+        fit.residual_variance > min(grades.step**2 / 12, fit.variances[0] / 10)
+        or not fit.variances[0] > 1e-12
+    ):
+        return []
+    message = (
+        "Each user gives nearly every item the same rating, as when reviews are copied across a product's "
+        "variants. Keep one row for each review, or use NaiveMean."
+    )
+    return [note("copied reviews", "fail", message, fit.residual_variance)]
 
 
 def _surprise(by_item: sparse.csr_array) -> np.ndarray:
