@@ -96,6 +96,13 @@ def test_intervals_cover_under_weights_and_clusters(world, estimator):
     assert 0.93 <= covers(partial(decisions, **world), estimator, 250) <= 0.97
 
 
+def test_rare_exploration_is_not_taken_for_wrong_propensities():
+    estimator = sb.ArmSpecific2SLS(**QUICK, propensity="propensity")
+    assert 0.93 <= covers(partial(decisions, explore=0.03), estimator, 300) <= 0.97
+    with pytest.raises(sb.AssumptionError, match="propensities do not undo"):
+        estimator.fit(decisions(0, explore=0.03).log.assign(propensity=0.6))
+
+
 def test_weights_that_one_row_decides_or_that_leave_rows_out_do_not_pass():
     log, estimator = decisions(0, 20_000).log, sb.ArmSpecific2SLS(**QUICK, propensity="propensity")
     assert statuses(estimator.fit(log))["weights"] == "pass"

@@ -13,6 +13,7 @@ from selbias.bandits.covariance import own_pairs
 from selbias.bandits.crossproducts import Request
 from selbias.bandits.design import Design, term_names
 from selbias.bandits.sums import Sums
+from selbias.bandits.weights import effective_rows
 from selbias.checks import Check, has_power, judge
 from selbias.linalg import backward_solve, cholesky, forward_solve
 from selbias.logs.bandit import BanditLog
@@ -26,7 +27,7 @@ def check_arms(log: BanditLog, sums: Sums) -> Check:
     The linear answer comes free with the fit. It wrongly accuses a policy that is a curved function
     of those columns, so an accusation is tried again given their splines, with robust errors.
     """
-    check = _judge(sums, log.weighted, robust=False) if sums.model.constant else None
+    check = _judge(sums, log, robust=False) if sums.model.constant else None
     # The free answer takes rows as alike and independent, so it overstates under weights or clusters.
     overstates = log.weighted or log.clusters is not None
     if check is None or check.status != "pass" or (overstates and check.pvalue < 0.05):
@@ -35,18 +36,22 @@ def check_arms(log: BanditLog, sums: Sums) -> Check:
         design = Design.of(
             model, log.reduce(partial(distributions, model), "Placing knots"), size, quadratic=True
         )
-        check = _judge(summarise(log, model, design, "robust"), log.weighted, robust=True)
+        curved = summarise(log, model, design, "robust")._replace(unseen=sums.unseen)
+        check = _judge(curved, log, robust=True)
     return check
 
 
-def _judge(sums: Sums, weighted: bool, robust: bool) -> Check:
+def _judge(sums: Sums, log: BanditLog, robust: bool) -> Check:
     correlations, z = _z_scores(sums, robust)
     # Two arms mirror each other, so one test serves both.
     first = int(len(z) == 2)
     arm, term = divmod(first * z.shape[1] + int(np.abs(z[first:]).argmax()), z.shape[1])
-    dof = (sums.spread.clusters or sums.sizes.sum()) - 1
+    units = dof = (sums.spread.clusters or sums.sizes.sum()) - 1
     remedy = "Use Joint2SLS, or log the policy's probabilities and pass them as propensity."
-    if weighted:
+    if log.weighted:
+        # Rare large weights skew the statistic, by one over the root of the rows that they are worth.
+        effective = effective_rows(log).min()
+        units, dof = min(units, len(log.arms) * effective), min(dof, np.sqrt(effective))
         remedy = (
             "The propensities do not undo that: they are wrong, or some arm had no chance. Use Joint2SLS."
         )
@@ -61,7 +66,7 @@ def _judge(sums: Sums, weighted: bool, robust: bool) -> Check:
         f"correlation {correlations[arm, term]:.2f}), as under a greedy policy, so "
         f"each arm's rows are selected on the noise. {remedy}",
         # A partial correlation of 0.3; a greedy policy gives more.
-        powered=has_power(0.3**2 * dof),
+        powered=has_power(0.3**2 * units),
     )
 
 
@@ -86,7 +91,9 @@ def _z_scores(sums: Sums, robust: bool) -> tuple[np.ndarray, np.ndarray]:
         arm_residual[..., :basis, 0] = -fits[:, arm]
         arm_residual[0, arm, 0] += 1
         variances[arm] = meat.sandwich(arm_residual).ravel()
-    return correlations, (correlations != 0) * covariances * spare / np.sqrt(variances.clip(1e-250))
+    return correlations, (correlations != 0) * covariances * spare / np.sqrt(
+        sums.unseen * variances.clip(1e-250)
+    )
 
 
 @numba.njit(cache=True, nogil=True)

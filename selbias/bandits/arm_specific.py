@@ -50,7 +50,7 @@ class ArmSpecific2SLS(InstrumentedEstimator):
         return sums, Equations.by_arm(model, sums.design, sums.weighted_grams, advice)
 
     def _infer(self, log: BanditLog, sums: Sums, equations: Equations, **description: Any) -> BanditResult:
+        sums = sums._replace(unseen=unseen_variance(log))
         findings = [check_arms(log, sums)] if len(log.arms) > 1 else []
         findings += check_weights(log, sums.model)
-        sums = sums._replace(unseen=unseen_variance(log))
         return two_stage_result(sums, equations, findings, log.sample, **description)

@@ -26,12 +26,19 @@ def unseen_variance(log: BanditLog) -> float:
     return float(ratio) if ratio > _RATIO_THAT_MATTERS else 1.0
 
 
+def effective_rows(log: BanditLog) -> np.ndarray:
+    """Kish's effective sample size, by arm."""
+    assert log.weight_sums is not None
+    totals, squares, _ = log.weight_sums.T
+    return totals**2 / squares / unseen_variance(log)
+
+
 def check_weights(log: BanditLog, model: Model) -> list[Check]:
     if log.weight_sums is None:
         return []
     (totals, squares, _), rows = log.weight_sums[model.free].T, log.group_sizes[model.free]
-    # Kish's effective sample size. An arm that is small in any case is not the weights' fault.
-    effective = totals**2 / squares / unseen_variance(log)
+    effective = effective_rows(log)[model.free]
+    # An arm that is small in any case is not the weights' fault.
     worst = int(np.where(effective < rows / 4, effective, log.nobs + effective).argmin())
     message = (
         f"Weighted by 1 / propensity, the {rows[worst]:,} rows of arm {model.arms[model.free[worst]]!r} are "
