@@ -18,6 +18,7 @@ WARN_LEVEL = 0.01
 # At which a finding says that the naive estimates are off.
 BIAS_LEVEL = 0.05
 FEWEST_CLUSTERS = 5
+TOO_LITTLE = "The log holds too little to test this."
 FAIL_Z = float(-special.ndtri(FAIL_LEVEL / 2))
 
 
@@ -41,7 +42,7 @@ def judge(
     if matters and pvalue < WARN_LEVEL:
         status, message = "fail" if pvalue < FAIL_LEVEL else "warn", problem
     elif not powered:
-        status, message = "untested", "The log holds too little to test this."
+        status, message = "untested", TOO_LITTLE
     return Check(name, status, float(statistic), float(pvalue), message)
 
 

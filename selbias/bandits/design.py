@@ -8,7 +8,7 @@ for columns such as Unix timestamps.
 
 import math
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -46,13 +46,14 @@ class Model:
             )
             raise LogError(f"Two of each arm's terms would be called {repeated[0]!r}. {advice}.")
 
+    def with_each(self, change: Callable[[Variable], Variable]) -> "Model":
+        """The model with `change` made to every variable, in their order."""
+        exog, instruments, endog = ([*map(change, own)] for own in (self.exog, self.instruments, self.endog))
+        return replace(self, exog=exog, instruments=instruments, endog=endog)
+
     def without_bases(self, names: Container[str]) -> "Model":
         """Every level of these categories gets a column."""
-        roles = {
-            role: [replace(variable, has_base=variable.name not in names) for variable in getattr(self, role)]
-            for role in ("exog", "instruments", "endog")
-        }
-        return replace(self, **roles)  # type: ignore[arg-type]
+        return self.with_each(lambda variable: replace(variable, has_base=variable.name not in names))
 
     def coded_for(self, sample: Mapping[str, np.ndarray]) -> "Model":
         """A base level stands for the constant. Without one, the first category keeps all its levels."""

@@ -13,7 +13,7 @@ from selbias.bandits.strength import WEAK_F, Strength, score_tail
 from selbias.bandits.sums import Sums
 from selbias.checks import BIAS_LEVEL, Check, chi2_tail, has_power, judge, note
 from selbias.errors import listing
-from selbias.linalg import quadratic, redundant, whitening
+from selbias.linalg import quadratic, redundant, regress
 
 _RANK_LEVEL = 0.05
 # The instruments explain a thousandth of the residual's variance: a correlation of 0.03.
@@ -147,17 +147,18 @@ def _left_by_regressors(
 def check_determined(sums: Sums, sample: Mapping[str, np.ndarray]) -> list[Check]:
     """An instrument that gives a covariate away carries all that is wrong with it, and 2SLS is then OLS."""
     model, design, gram = sums.model, sums.design, sums.grams.sum(axis=0)
-    left = []
-    for size in (len(term_names(model.constant, model.exog)), design.basis):
-        fitted = (
-            whitening(gram[:size, :size]).T @ gram[:size, design.basis : -1] if size else np.zeros((1, 1))
-        )
-        left.append(gram.diagonal()[design.basis : -1] - (fitted**2).sum(axis=0))
+    endog = np.arange(design.basis, design.width - 1)
     owners = np.arange(len(model.endog)).repeat([len(term_names(False, [own])) for own in model.endog])
-    given_exog, given_all = (np.bincount(owners, squares, len(model.endog)) for squares in left)
+
+    def left_by(size: int) -> np.ndarray:
+        """Each endogenous covariate's sum of squares beyond what the first `size` columns fit."""
+        fitted = (gram[:size, endog] * regress(gram, size, endog)).sum(axis=0)
+        return np.bincount(owners, gram[endog, endog] - fitted, len(model.endog))
+
+    given_exog, given_all = left_by(len(term_names(model.constant, model.exog))), left_by(design.basis)
+    numbers = {own.name: sample[own.name] for own in model.instruments if own.name in sample}
     spare_share = 1 - design.basis / sums.sizes.sum()
     for position, variable in enumerate(model.endog):
-        numbers = {own.name: sample[own.name] for own in model.instruments if own.name in sample}
         copies = _determining(sample[variable.name], numbers) if variable.name in sample else []
         if copies or given_all[position] < _DETERMINED * spare_share * given_exog[position]:
             culprits = listing(copies or [instrument.name for instrument in model.instruments])

@@ -10,7 +10,7 @@ from selbias.bandits.equations import TwoStage, inner
 from selbias.bandits.instrument_checks import MISFIT_THAT_MATTERS
 from selbias.bandits.strength import score_tail
 from selbias.bandits.sums import Sums
-from selbias.checks import Check, has_power, judge, note
+from selbias.checks import TOO_LITTLE, Check, has_power, judge, note
 from selbias.linalg import quadratic, whitening
 
 ONE_NOISE = (
@@ -36,7 +36,7 @@ def check_one_noise(fit: TwoStage, sums: Sums, spare_covariance: np.ndarray) -> 
     aims = [inner(spare, products)[0] @ whitening(inner(covariates, products))[0]]
     if sums.model.constant:
         aims.append(inner(spare, sums.grams[None, groups, :, :1])[0] / np.sqrt(rows))
-    tests = []
+    tests, powered = [], False
     for aim in aims:
         left, shares, _ = np.linalg.svd(aim, full_matrices=False)
         # Where the chosen rows say nothing, the random ones already have their way.
@@ -44,13 +44,15 @@ def check_one_noise(fit: TwoStage, sums: Sums, spare_covariance: np.ndarray) -> 
             moments, dof = fit.spare_moments @ basis, basis.shape[1]
             statistic = quadratic(moments, (basis.T @ spare_covariance @ basis)[None])[0]
             pvalue = float(score_tail(statistic, dof, sums.spread.clusters))
+            if np.isnan(pvalue):
+                continue
+            tests.append((pvalue, statistic, (moments**2).sum()))
             # Chosen rows that pay a tenth of a standard deviation more.
-            powered = has_power(0.1**2 * rows * shares[0] ** 2, dof)
-            tests.append((pvalue, statistic, (moments**2).sum(), powered))
-    if not (tests := [test for test in tests if not np.isnan(test[0])]):
-        return [note(_CHECK, "untested", "The log holds too little to test this.")]
+            powered |= has_power(0.1**2 * rows * shares[0] ** 2, dof)
+    if not tests:
+        return [note(_CHECK, "untested", TOO_LITTLE)]
 
-    pvalue, statistic, explained, _ = min(tests)
+    pvalue, statistic, explained = min(tests)
     return [
         judge(
             _CHECK,
@@ -62,6 +64,6 @@ def check_one_noise(fit: TwoStage, sums: Sums, spare_covariance: np.ndarray) -> 
             "Arms pay differently when they are chosen than when they are assigned at random. The policy saw "
             "a gain that the log does not hold, or rewards changed between the two kinds of rows. Use "
             "ArmSpecific2SLS with propensities, or on the randomized rows alone.",
-            powered=any(test[3] for test in tests),
+            powered=powered,
         )
     ]

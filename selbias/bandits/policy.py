@@ -359,8 +359,5 @@ def fewest_random_rows(model: Model) -> int:
 def centred_on(model: Model, batch: Batch) -> Model:
     """The model with the means of these rows as its centres."""
     means = iter([float(column.mean()) for column in batch.columns])
-    roles = {
-        role: [replace(variable, mean=next(means)) for variable in getattr(model, role)]
-        for role in ("exog", "instruments", "endog")
-    }
-    return replace(model, **roles, reward_mean=next(means))  # type: ignore[arg-type]
+    centred = model.with_each(lambda variable: replace(variable, mean=next(means)))
+    return replace(centred, reward_mean=next(means))

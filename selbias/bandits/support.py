@@ -69,7 +69,7 @@ def support(
     dof = np.minimum(
         np.where(dof < _AS_GOOD_AS_NORMAL, dof, np.inf), _small_groups(sums, equations, estimate)
     )
-    least = np.maximum(least, variances) * sums.unseen if sums.unseen > 1 else least
+    least = np.maximum(least, variances) * sums.unseen
     return Support(least.ravel(), dof.ravel(), cluster_dof.ravel(), is_thin.ravel())
 
 

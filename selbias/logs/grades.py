@@ -25,7 +25,6 @@ class Grades:
 
     @classmethod
     def of(cls, column: np.ndarray) -> "Grades":
-        """NaN is passed over."""
         seen = np.zeros(2 * _PARTS * _LARGEST + 1, dtype=bool)
         on_grid = _mark(frozen(column.astype(float, copy=False)), seen)
         values = (np.flatnonzero(seen) - _PARTS * _LARGEST) / _PARTS
@@ -75,8 +74,7 @@ def _mark(column: np.ndarray, seen: np.ndarray) -> bool:
     """Mark each value's place on the grid, and stop at the first that has none."""
     for value in column:
         place = np.rint(value * _PARTS)
-        if abs(value) <= _LARGEST and abs(value * _PARTS - place) < 1e-4:
-            seen[np.uintp(place + _PARTS * _LARGEST)] = True
-        elif not np.isnan(value):
+        if not (abs(value) <= _LARGEST and abs(value * _PARTS - place) < 1e-4):
             return False
+        seen[np.uintp(place + _PARTS * _LARGEST)] = True
     return True

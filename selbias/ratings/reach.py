@@ -128,23 +128,24 @@ def read_visits(slates: Slates, bonus: float | None) -> tuple[Visits, Check]:
     # Rounding in an export can push a floored score just out of reach.
     too_far = np.zeros(len(shortfall), dtype=bool) if bonus is None else shortfall > 1.02 * bonus
     distance = max(shortfall[~too_far].max(initial=0), 0 if bonus is None else bonus * (1 - 1e-9))
-    check = note("reach", "pass", "Choices stay within the bonus of the top score.", too_far.mean())
     allowed = max(2, 0.002 * len(too_far))
     if bonus is None:
         check = note(
             "reach", "untested", "An estimated bonus sets no limit on how far down users may choose."
         )
-    elif (top - slates.score[slates.starts[1:] - 1] > 1.02 * bonus)[chose].sum() < 10 * allowed:
-        check = note(
-            "reach", "untested", "Hardly any item was shown more than the bonus below the top score."
-        )
-    if too_far.sum() > allowed:
+    elif too_far.sum() > allowed:
         message = (
             f"{too_far.mean():.1%} of choices score more than the bonus "
             f"({bonus:g}) below the top, which like-or-not "
             'tastes forbid. Use ChoiceDebiaser for continuous tastes, or bonus="estimate" for other units.'
         )
         check = note("reach", "fail", message, too_far.mean())
+    elif (top - slates.score[slates.starts[1:] - 1] > 1.02 * bonus)[chose].sum() < 10 * allowed:
+        check = note(
+            "reach", "untested", "Hardly any item was shown more than the bonus below the top score."
+        )
+    else:
+        check = note("reach", "pass", "Choices stay within the bonus of the top score.", too_far.mean())
 
     first, size = (values[slates.chosen] for values in _tie_groups(slates))
     ahead, tied = first - slates.starts[:-1], size * chose

@@ -109,9 +109,9 @@ def paragraph(text: str, indent: str = "") -> str:
 def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = None) -> Summary:
     table = result.to_frame()
     if isinstance(result, RatingResult):
-        finding, things = _rating_finding(result), "items"
+        finding, things = _rating_finding(result, table), "items"
     else:
-        finding, things = _bandit_finding(result, impact), "coefficients"
+        finding, things = _bandit_finding(result, table, impact), "coefficients"
         if (feedback := result.self_fulfilling_bias).notna().any():  # type: ignore[attr-defined]
             table.insert(6, "self-fulfilling", feedback)
     warned = [c.name for c in result.findings if c.status == "warn" and c.message not in result.caveat]
@@ -134,7 +134,7 @@ def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = No
     )
 
 
-def _rating_finding(result: RatingResult) -> list[str]:
+def _rating_finding(result: RatingResult, table: pd.DataFrame) -> list[str]:
     bias, count = result.baseline - result.estimates, len(result.estimates)
     if np.isnan(bias).all() or not bias.any():
         return [
@@ -161,20 +161,20 @@ def _rating_finding(result: RatingResult) -> list[str]:
         )
     else:
         finding.append("The ranking of the items does not change.")
-    (lower, upper), best = result.conf_int().to_numpy().T, result.estimates.argmax()
+    (lower, upper), best = table[["lower", "upper"]].to_numpy().T, result.estimates.argmax()
     if count > 1 and lower[best] > np.delete(upper, best).max():
         finding.append(f"Item {label(result.index[best])} comes out best, beyond chance.")
     return finding
 
 
-def _bandit_finding(result: Any, impact: pd.Series | None) -> list[str]:
+def _bandit_finding(result: Any, table: pd.DataFrame, impact: pd.Series | None) -> list[str]:
     if not result.is_corrected:
         return [f"The table has {len(result.estimates):,} coefficients."]
     finding = ["The log shows no gap between least squares and the corrected coefficients beyond chance."]
     if np.isnan(result.bias_pvalue):
         finding = ["The log cannot test the gap between least squares and the corrected coefficients."]
     elif result.bias_pvalue < BIAS_LEVEL:
-        finding = _gaps(result)
+        finding = _gaps(result, table)
     if len(result.weak):
         finding.append(
             f"The instruments are weak for {len(result.weak)} coefficients: read "
@@ -185,9 +185,9 @@ def _bandit_finding(result: Any, impact: pd.Series | None) -> list[str]:
     return finding
 
 
-def _gaps(result: Any) -> list[str]:
+def _gaps(result: Any, table: pd.DataFrame) -> list[str]:
     """Once the test of all coefficients together has found a gap."""
-    bias, (lower, upper) = result.baseline - result.estimates, result.conf_int().to_numpy().T
+    bias, lower, upper = table[["bias", "lower", "upper"]].to_numpy().T
     z = np.divide(
         np.abs(bias),
         result.bias_errors,
