@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from selbias.bandits.policy import IVGreedy
     from selbias.diagnostics.bootstrap import normality
     from selbias.diagnostics.study import monte_carlo
+    from selbias.logs.sources import LogFile
     from selbias.ratings.bernoulli import BernoulliDebiaser
     from selbias.ratings.choice import ChoiceDebiaser
     from selbias.ratings.crossed import CrossedEffectsEstimator
@@ -31,6 +32,7 @@ __all__ = [
     "IVGreedy",
     "Joint2SLS",
     "LogError",
+    "LogFile",
     "NaiveMean",
     "RelativeFeedbackEstimator",
     "load_result",
@@ -50,6 +52,7 @@ _HOMES = {
     "CrossedEffectsEstimator": "ratings.crossed",
     "IVGreedy": "bandits.policy",
     "Joint2SLS": "bandits.joint",
+    "LogFile": "logs.sources",
     "NaiveMean": "ratings.naive",
     "RelativeFeedbackEstimator": "ratings.relative",
     "load_result": "result_file",

@@ -8,7 +8,7 @@ from typing import Any
 import selbias as sb
 from selbias.errors import AssumptionError, LogError, listing
 from selbias.logs import headers
-from selbias.logs.source import Source
+from selbias.logs.sources import Source
 from selbias.results import Result
 
 ESTIMATORS = {
@@ -166,7 +166,10 @@ def _is_bandit(source: Source, settings: Mapping[str, Any]) -> bool:
     # Beside ratings, columns such as "action" and "outcome" are about something else.
     if headers.spells(source.header, "arm") and headers.spells(source.header, "reward"):
         return True
-    return not _has(source, settings, "rating", "item") and _has(source, settings, "arm", "reward")
+    if _has(source, settings, "rating", "item") or not _has(source, settings, "arm", "reward"):
+        return False
+    # Items and clicks are a policy's arms and rewards, as in Open Bandit, only beside its propensities.
+    return source.has("arm", besides=["item"]) or source.has("propensity")
 
 
 def _class_name(estimator: str) -> str:
@@ -182,7 +185,8 @@ def _rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[
         raise LogError(
             f"The log has no {'rating' if has('item') else 'item'} column. Its "
             f"columns are {listing(source.header, 20)}. "
-            "Name them with --item and --rating or, for a bandit log, with --arm and --reward."
+            "Name them with --item and --rating or, for a bandit log, with --arm and --reward. "
+            "If those are data and the file has no header, name its columns with --columns."
         )
     if has("feedback", "score"):
         yield _Candidate("RelativeFeedbackEstimator", "the log has relative feedback and scores")
@@ -203,9 +207,20 @@ def _rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[
         yield _Candidate("BernoulliDebiaser", "the log has the rank of each choice", ignores=for_slates)
     if has("user"):
         why = "the log says who rated, and has no usable feedback, slates or ranks"
-        yield _Candidate("CrossedEffectsEstimator", why, is_fallback=True)
-    why = "nothing in the log supports a correction. Log users, ranks, slates or relative feedback to get one"
-    yield _Candidate("NaiveMean", why, is_fallback=True)
+        yield _Candidate("CrossedEffectsEstimator", why + _lacking(source, settings), is_fallback=True)
+    why = "nothing in the log supports a correction"
+    yield _Candidate("NaiveMean", why + _lacking(source, settings), is_fallback=True)
+
+
+def _lacking(source: Source, settings: Mapping[str, Any]) -> str:
+    """The columns that a better estimator needs, in case the log has them under other names."""
+    roles = ("user", "rank", "event", "chosen", "score", "feedback")
+    if not (absent := [role for role in roles if not _has(source, settings, role)]):
+        return ""
+    return (
+        f". It has no column for {', '.join(absent)}. If one of {listing(source.header, 12)} is such a "
+        f"column, name it, as with --{absent[0]}"
+    )
 
 
 def _bandit_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[_Candidate]:

@@ -69,7 +69,7 @@ def _plain_errors() -> Iterator[None]:
 def analyze(
     log: Annotated[
         Path,
-        typer.Argument(help="A CSV, TSV, JSON Lines, Excel or Parquet file, or a folder of Parquet files."),
+        typer.Argument(help="A CSV, TSV, JSON Lines, Excel, Feather or Parquet file, or a Parquet folder."),
     ],
     out: Annotated[
         Path, _option("Where to write estimates.csv, result.json and report.html.", metavar="DIR")
@@ -85,9 +85,19 @@ def analyze(
     strict: Annotated[
         bool, typer.Option(help="With --estimator, --no-strict writes the numbers even if a check fails.")
     ] = True,
+    columns: Annotated[
+        str | None, _option("For a file with no header, such as user,item,rating.", metavar="NAMES")
+    ] = None,
+    encoding: Annotated[
+        str | None, _option("For text that is not UTF-8, such as cp1252.", metavar="NAME")
+    ] = None,
     randomized: Annotated[str | None, _option("True where the item or arm was assigned at random.")] = None,
     item: Annotated[str | None, _option("What was rated.", _RATINGS)] = None,
     rating: Annotated[str | None, _option("The rating.", _RATINGS)] = None,
+    missing: Annotated[
+        list[str] | None,
+        _option("A code for 'not rated'. Repeat for more, or give '' for none.", _RATINGS, metavar="CODE"),
+    ] = None,
     user: Annotated[str | None, _option("Who rated.", _RATINGS)] = None,
     rank: Annotated[
         str | None, _option("The rank at which the item was shown; 1 is the top.", _RATINGS)
@@ -159,12 +169,13 @@ def analyze(
     settings = {
         name: value
         for name, value in locals().items()
-        if value not in (None, [], ()) and name not in ("log", "out", "estimator", "strict")
+        if value not in (None, [], ())
+        and name not in ("log", "out", "estimator", "strict", "columns", "encoding")
     }
     with _plain_errors():
         from selbias import storage
         from selbias.analysis import analyse
-        from selbias.logs.source import Source
+        from selbias.logs.sources import LogFile, open_log
         from selbias.report.page import result_page
         from selbias.report.text import paragraph, summarise
         from selbias.result_file import save_result
@@ -173,6 +184,8 @@ def analyze(
             raise ValueError("--no-strict needs --estimator, since the checks are what chooses one.")
         if bonus not in (None, "estimate"):
             settings["bonus"] = _number(bonus, "--bonus takes a number or 'estimate'")
+        if missing:
+            settings["missing"] = [code for codes in missing for code in codes.split(",") if code.strip()]
         if known:
             settings["known"] = {
                 name: _number(value, "--known takes ARM=REWARD")
@@ -181,7 +194,7 @@ def analyze(
         paths = [out / name for name in ("estimates.csv", "result.json", "report.html")]
         if log.resolve() in [path.resolve() for path in paths]:
             raise ValueError(f"Writing to {out} would replace the log itself. Choose another folder.")
-        source = Source(log)
+        source = open_log(LogFile(log, encoding, columns))
         analysis = analyse(source, settings, estimator, strict)
         result: Any = analysis.result
         impact = result.decision_impact(source) if getattr(result, "is_corrected", False) else None

@@ -1,12 +1,12 @@
 """What every estimator shares: keyword settings, and a `fit` that refuses when a check fails."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from selbias.checks import enforce, gaps_caveat
-from selbias.logs.source import Log, Source
+from selbias.logs.sources import Log, Source, open_log
 from selbias.results import Result
 
 Fitted = TypeVar("Fitted", bound=Result)
@@ -23,7 +23,7 @@ class Estimator(ABC, Generic[Fitted]):
         Raises `LogError` if the log cannot be read, and `AssumptionError` if a check fails. With
         ``strict=False`` the numbers come back with the failure recorded in ``checks``.
         """
-        result = self._fit(Source(log))
+        result = self._fit(open_log(log))
         dropped = sum(result.left_out.values())
         if caveat := gaps_caveat(result.nobs, dropped, "Whatever left rows incomplete", "rows were left out"):
             result = replace(result, caveat=f"{result.caveat} {caveat}".strip())
@@ -37,6 +37,20 @@ class Estimator(ABC, Generic[Fitted]):
     def _resampling_unit(self, source: Source) -> tuple[str, ...]:
         """The columns that name a group of dependent rows, outermost first, for the bootstrap."""
         return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RatingEstimator(Estimator[Fitted]):
+    """Settings of every rating estimator.
+
+    Parameters
+    ----------
+    missing
+        Codes that mean "not rated", such as ``[0]``. By default a rating that looks like such a code stops
+        the fit. ``[]`` says that every value is a rating.
+    """
+
+    missing: Sequence[Any] | None = None
 
 
 def as_list(names: str | Iterable[str] | None) -> list[str]:

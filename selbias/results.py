@@ -10,8 +10,8 @@ import pandas as pd
 
 from selbias.checks import Check
 from selbias.intervals import critical_value, rate_interval
+from selbias.logs.columns.labels import to_index
 from selbias.logs.grades import UNBOUNDED
-from selbias.logs.labels import to_index
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -77,23 +77,6 @@ def _keys(summary: Any) -> int:
     return len(summary.keys) if isinstance(summary, Tally) else 0
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
-def total(values: np.ndarray) -> float:
-    """A quick sum, which is not finite if any value is not."""
-    result = 0.0
-    for row in range(len(values)):
-        result += values[row]
-    return result
-
-
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc"})
-def total_at(values: np.ndarray, rows: np.ndarray) -> float:
-    result = 0.0
-    for row in range(len(rows)):
-        result += values[np.uintp(rows[row])]
-    return result
-
-
 def frozen(values: np.ndarray) -> np.ndarray:
     """A read-only view, which protects the caller's data and gives compiled code a single array type."""
     view = np.ascontiguousarray(values).view()

@@ -31,6 +31,18 @@ def bandit(seed=0, decisions=3000, policy="ols-greedy", **settings):
     return sb.simulate.bandit("balanced", decisions, policy=policy, seed=seed, **settings)
 
 
+def shrink(monkeypatch, kept=5000, rows=400, chunk=60_000):
+    """Small blocks, so that short logs are read as long ones are."""
+    for name, value in {
+        "logs.sources.source.CELLS": 0,
+        "logs.sources.source.FEWEST_ROWS": rows,
+        "logs.sources.text.CHUNK_BYTES": chunk,
+        "logs.reader.CELLS_KEPT": kept,
+        "logs.batch._CHUNK": 300,
+    }.items():
+        monkeypatch.setattr(f"selbias.{name}", value)
+
+
 def overall(draw, estimator, replications):
     row = sb.monte_carlo(draw, {"it": estimator}, replications=replications, seed=0, n_jobs=1).overall.loc[
         "it"

@@ -7,7 +7,7 @@ from conftest import COLUMNS, assert_same, impressions, market
 import selbias as sb
 from analyses.benchmarks import ordinary
 from selbias.analysis import analyse
-from selbias.logs.source import Source
+from selbias.logs.sources import open_log
 
 LOGS = {
     "panel": lambda: sb.simulate.panel(seed=0).log.drop(columns="randomized"),
@@ -18,7 +18,7 @@ LOGS = {
 
 
 def analysed(log, estimator=None, **settings):
-    return analyse(Source(log), settings, estimator)
+    return analyse(open_log(log), settings, estimator)
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,9 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from conftest import COLUMNS, assert_same, bandit, impressions, market
+from conftest import COLUMNS, assert_same, bandit, impressions, market, shrink
 
 import selbias as sb
-from selbias.logs import files
 
 CASES = {
     "naive": (sb.NaiveMean(), lambda: market().log),
@@ -107,8 +106,7 @@ def test_incomplete_rows_are_dropped_and_counted(case):
 
 def test_files_read_in_blocks_give_the_frames_result(case, tmp_path, monkeypatch):
     estimator, log, result = case
-    monkeypatch.setattr(files, "BLOCK_ROWS", 700)
-    monkeypatch.setattr(files, "BLOCK_BYTES", 60_000)
+    shrink(monkeypatch, rows=700)
     log.to_csv(tmp_path / "log.csv", index=False)
     (tmp_path / "parts").mkdir()
     for part, rows in enumerate((log[:1000], log[1000:])):

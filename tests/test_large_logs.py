@@ -10,28 +10,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from conftest import COLUMNS, assert_same, bandit, market
+from conftest import COLUMNS, assert_same, bandit, market, shrink
 from test_contract import CASES, MERGEABLE
 
 import selbias as sb
-from selbias.logs import batch, files, parts, reader
-from selbias.logs.labels import Labels
+from selbias.logs import reader
 from selbias.summaries import Tally, add, merge_all
-
-
-def shrink(monkeypatch, kept=5000):
-    for module, name, value in (
-        (parts, "CELLS", 0),
-        (parts, "FEWEST_ROWS", 400),
-        (parts, "_ROWS_A_LABEL", 1),
-        (reader, "_FILE_CELLS_KEPT", kept),
-        (reader, "_FRAME_CELLS_KEPT", kept),
-        (files, "BLOCK_ROWS", 400),
-        (files, "BLOCK_BYTES", 60_000),
-        (batch, "_CHUNK", 300),
-    ):
-        monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr("selbias.bandits.base._LINEARMODELS_ROWS", 0)
 
 
 @pytest.mark.parametrize("name", MERGEABLE)
@@ -69,17 +53,23 @@ def test_the_number_of_threads_changes_no_digit(monkeypatch):
     shrink(monkeypatch)
     log, results = bandit().log, []
     for threads in (1, 3):
-        monkeypatch.setattr(parts, "THREADS", threads)
+        monkeypatch.setattr(reader, "THREADS", threads)
         results.append(sb.Joint2SLS(**COLUMNS).fit(log))
     assert_same(*results, 0)
 
 
-def test_a_message_counts_the_bad_rows_of_every_part(monkeypatch):
+def test_a_message_gives_a_bad_rows_place_in_the_whole_log(monkeypatch, tmp_path):
     shrink(monkeypatch)
     log = bandit().log
-    log.loc[500::500, "x"] = np.inf
-    with pytest.raises(sb.LogError, match=r"row 500 .*row 1500 \(inf\) and 2 more"):
-        sb.Joint2SLS(**COLUMNS).fit(log)
+    log.loc[2500:2504, "x"] = np.inf
+    log.to_csv(tmp_path / "log.csv", index=False)
+    for source, place in (
+        (log, "row 2500"),
+        (pl.from_pandas(log), "row 2500"),
+        (tmp_path / "log.csv", "line 2502"),
+    ):
+        with pytest.raises(sb.LogError, match=f"infinite value: {place} .* and more"):
+            sb.Joint2SLS(**COLUMNS).fit(source)
 
 
 @pytest.mark.parametrize("spelling", ["%d/%m/%Y %H:%M", "%m/%d/%Y %H:%M"])
@@ -134,20 +124,6 @@ print(len(compiled.buffer))
 """
     _, second = (subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2))
     assert second.strip() == "0"
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_text_labels_come_back_from_their_codes(seed):
-    random = np.random.default_rng(seed)
-    stem, count = "x" * random.choice([0, 5, 7, 11, 14]), random.choice([2, 30, 2000])
-    labels = [stem + "".join(random.choice(["a", "b", "é", "0"], random.integers(5))) for _ in range(count)]
-    labels += [stem, stem + "\0", None][: seed % 4]
-    cells = [labels[position] for position in random.integers(len(labels), size=3000)]
-    text = pa.array(cells, pa.string() if seed % 3 else pa.large_string())[seed:]
-    coded = Labels.of(pd.arrays.ArrowExtensionArray(text))
-    expected = [cell or None for cell in cells[seed:]]
-    assert [coded.values[code] if code >= 0 else None for code in coded.codes] == expected
-    assert len(coded.values) == len(set(expected) - {None})
 
 
 def test_a_long_column_of_lists_is_refused_by_name(monkeypatch):

@@ -13,7 +13,7 @@ CSV, EUROPEAN = LOG.to_csv(index=False), LOG.to_csv(index=False, sep=";", decima
     "content",
     [
         CSV.replace(",", "\t").encode(),
-        EUROPEAN.replace("\n", "\r\n").encode("cp1252"),
+        EUROPEAN.replace("\n", "\r\n").encode(),
         CSV.encode("utf-8-sig"),
         CSV.encode("utf-16"),
         ("Ratings, March\n\n" + EUROPEAN).encode(),

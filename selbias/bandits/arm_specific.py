@@ -12,8 +12,8 @@ from selbias.bandits.result import BanditResult
 from selbias.bandits.sums import Sums, require_variation
 from selbias.bandits.weights import check_weights, unseen_variance
 from selbias.logs.bandit import BanditLog
-from selbias.logs.rows import Field
-from selbias.logs.source import Source
+from selbias.logs.columns import Field
+from selbias.logs.sources import Source
 
 
 @dataclass(frozen=True, kw_only=True)

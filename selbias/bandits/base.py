@@ -20,8 +20,9 @@ from selbias.errors import listing, require_one_of
 from selbias.estimator import Estimator, as_list
 from selbias.logs.bandit import BanditLog
 from selbias.logs.batch import Batch
-from selbias.logs.rows import Field
-from selbias.logs.source import Log, Source, distinct_columns
+from selbias.logs.columns import Field
+from selbias.logs.rows import distinct_columns
+from selbias.logs.sources import Log, Source, open_log
 from selbias.summaries import Distribution
 
 _LINEARMODELS_ROWS = 50_000
@@ -70,7 +71,7 @@ class BanditEstimator(Estimator[BanditResult]):
 
     def to_linearmodels(self, log: Log) -> Any:
         """This model fitted by linearmodels' ``IV2SLS``, with all arms stacked."""
-        bandit_log, model = self._read(Source(log), "linearmodels")
+        bandit_log, model = self._read(open_log(log), "linearmodels")
         sums, equations = self._prepare(bandit_log, model)
         return stacked.in_own_units(sums, equations, bandit_log.reduce(_itself, ""), self.cov_type)
 
@@ -146,15 +147,13 @@ class BanditEstimator(Estimator[BanditResult]):
         others |= self._other_fields(source)
         if self.cluster is not None:
             others["cluster"] = source.field(self.cluster, "cluster", "label")
-        if engine == "linearmodels" and not source.in_memory:
+        if engine == "linearmodels":
             columns = distinct_columns(
-                {**others, **{str(position): field for position, field in enumerate(variables)}}
+                others | {str(position): field for position, field in enumerate(variables)}
             )
-            source = Source(source.whole(columns, "The linearmodels engine"))
+            source = source.holding(source.whole(columns, "The linearmodels engine"))
 
-        is_short = source.in_memory and len(source.data.frame) <= _LINEARMODELS_ROWS
-        named = list(zip(map(str, names), variables, strict=True))
-        log = BanditLog(source, named, others, in_parts=engine != "linearmodels" and not is_short)
+        log = BanditLog(source, list(zip(map(str, names), variables, strict=True)), others)
         read = log.variables
         first, last = len(exog), len(exog) + len(instruments)
         known = known_rewards(log.arms, self.known)
@@ -205,7 +204,7 @@ def distributions(model: Model, batch: Batch) -> dict[int, Distribution]:
     """Those of the numeric exogenous covariates and instruments, by raw column."""
     outside = [*model.exog, *model.instruments]
     return {
-        column: Distribution.of(batch.column(column))
+        column: Distribution.of(batch.columns[column])
         for column, variable in enumerate(outside)
         if variable.levels is None
     }

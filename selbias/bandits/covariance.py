@@ -254,8 +254,8 @@ def _sums(
         return [over(whole, batch), [], 0]
     keys = batch.cluster
     if keys is None:
-        keys = 0.6180339887 * batch.column(-2)
-        keys += batch.column(-1)
+        keys = 0.6180339887 * batch.columns[-2]
+        keys += batch.columns[-1]
     candidates = in_sample(keys, shares.max())
     sample = batch[candidates[in_sample(keys[candidates], shares[batch.group[candidates]])]]
     return [over(whole, batch), over(sampled, sample), np.bincount(sample.group, minlength=len(shares))]

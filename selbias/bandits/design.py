@@ -20,7 +20,7 @@ import numpy as np
 from selbias import limits
 from selbias.bandits.basis import Atom, expansion
 from selbias.errors import LogError, listing
-from selbias.logs.bandit import Variable
+from selbias.logs.terms import Variable, term_names
 from selbias.summaries import Distribution
 
 _ROWS_PER_INSTRUMENT = 10
@@ -75,14 +75,6 @@ class Model:
     @cached_property
     def instrument_names(self) -> list[str]:
         return term_names(self.constant, [*self.exog, *self.instruments])
-
-
-def term_names(constant: bool, variables: Sequence[Variable]) -> list[str]:
-    names = ["const"] * constant
-    for variable in variables:
-        name, levels = variable.name, variable.levels
-        names += [name] if levels is None else [f"{name}[{levels[code]}]" for code in variable.codes]
-    return names
 
 
 def _spans_constant(columns: list[np.ndarray]) -> bool:

@@ -14,8 +14,8 @@ from selbias.bandits.result import BanditResult
 from selbias.bandits.sums import Sums, require_variation
 from selbias.errors import require_one_of
 from selbias.logs.bandit import BanditLog
-from selbias.logs.rows import Field
-from selbias.logs.source import Source
+from selbias.logs.columns import Field
+from selbias.logs.sources import Source
 from selbias.summaries import Distribution
 
 _ADVICE = (

@@ -21,8 +21,8 @@ from selbias.bandits.sums import Sums
 from selbias.checks import enforce
 from selbias.errors import AssumptionError, LogError, listing
 from selbias.estimator import as_list
-from selbias.logs.bandit import Variable
 from selbias.logs.batch import Batch
+from selbias.logs.terms import Variable
 
 FORMAT, FORMAT_VERSION = "selbias policy", 1
 _BUFFER = 256

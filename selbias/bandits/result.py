@@ -13,14 +13,14 @@ import pandas as pd
 import selbias
 from selbias.bandits import impact
 from selbias.bandits.anderson_rubin import Curves, confidence_set
-from selbias.bandits.design import term_names
 from selbias.errors import listing
 from selbias.intervals import critical_value
-from selbias.logs.bandit import Variable, positions_among
-from selbias.logs.labels import to_index
-from selbias.logs.reader import Reader
-from selbias.logs.rows import Field, Rows, read
-from selbias.logs.source import Log, Source, require_rows
+from selbias.logs.columns import Field
+from selbias.logs.columns.labels import to_index
+from selbias.logs.reader import Reader, read_whole
+from selbias.logs.rows import Rows, require_rows
+from selbias.logs.sources import Log, Source, open_log
+from selbias.logs.terms import Variable, positions_among, term_names
 from selbias.results import Result
 from selbias.summaries import add
 
@@ -81,10 +81,9 @@ class BanditResult(Result):
         """
         if isinstance(frame, Mapping | pd.Series):
             frame = pd.DataFrame([frame])
-        source = Source(frame)
+        source = open_log(frame)
         fields = self._fields(source)
-        block = source.whole([field.column for field in fields.values()], "predict")
-        rows = read(block, fields)
+        block, rows = read_whole(source, fields, "predict")
         for role, levels in self._levels().items():
             if (unseen := positions_among(rows.labels[role], levels) < 0).any():
                 problem = f"holds a category that the fit never saw (it knows {listing(levels)})"
@@ -111,7 +110,7 @@ class BanditResult(Result):
         arms it averages 0. ``std_error``, ``lower`` and ``upper`` are per decision. The interval is
         unbounded if instruments are weak.
         """
-        source = Source(log)
+        source = open_log(log)
         reader = Reader(
             source, {**self._fields(source), "arm": source.field(self.settings["arm"], "arm", "label")}
         )
@@ -201,11 +200,8 @@ class BanditResult(Result):
         columns = [np.ones((rows.count, 1))]
         for position, covariate in enumerate(self.covariates):
             role, levels = f"covariate {position}", covariate["levels"]
-            if levels is None:
-                columns.append(rows.numbers[role][:, None])
-            else:
-                codes = np.array(Variable(**covariate).codes)
-                columns.append(positions_among(rows.labels[role], levels)[:, None] == codes)
+            values = rows.numbers[role] if levels is None else positions_among(rows.labels[role], levels)
+            columns.append(Variable(**covariate).columns(values))
         return np.hstack(columns)
 
     def _by_arm(self, params: np.ndarray) -> np.ndarray:

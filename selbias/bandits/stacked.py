@@ -49,14 +49,14 @@ def in_own_units(sums: Sums, equations: Equations, batch: Batch, cov_type: str) 
         np.hstack([covariates * (arm == free)[:, None] for free in model.free]),
         columns=[f"{model.arms[free]}:{term}" for free in model.free for term in model.terms],
     )
-    reward = pd.Series(batch.column(-1) - np.nan_to_num(model.known)[arm], name="reward")
+    reward = pd.Series(batch.columns[-1] - np.nan_to_num(model.known)[arm], name="reward")
     return _fit(reward, regressors, _stack(u, batch, equations, equations.instruments), batch, cov_type)
 
 
 def _rows(sums: Sums, equations: Equations, batch: Batch) -> tuple[np.ndarray, Batch]:
     if equations.groups.size < equations.all_groups:
         batch = batch[np.isin(batch.group, equations.groups)]
-    raw = np.array([batch.column(position) for position in range(len(batch.columns))], dtype=float)
+    raw = np.array(batch.columns, dtype=float)
     return sums.design.expand(raw, batch.group % len(sums.model.arms)), batch
 
 

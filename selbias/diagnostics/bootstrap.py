@@ -9,10 +9,10 @@ import pandas as pd
 
 from selbias.diagnostics import shape
 from selbias.diagnostics.replicate import run_all, seeds_from
+from selbias.diagnostics.resample import Resampler
 from selbias.errors import AssumptionError, LogError
-from selbias.estimator import Estimator
-from selbias.logs.resample import Resampler
-from selbias.logs.source import Log, Source
+from selbias.estimator import Estimator, RatingEstimator
+from selbias.logs.sources import Log, open_log
 from selbias.results import RatingResult, Result
 
 if TYPE_CHECKING:
@@ -38,11 +38,16 @@ def normality(
     """
     if replications < 50:
         raise ValueError("A verdict on normality needs at least 50 replications.")
-    source = Source(log)
-    source = Source(source.whole(source.header, "The bootstrap"))
+    source = open_log(log)
+    source.require_local("The bootstrap")
     result = estimator.fit(source)
     resampler = Resampler.of(source, estimator._resampling_unit(source))
-    quick: dict[str, Any] = {"engine": "stream"} if hasattr(estimator, "engine") else {}
+    # The fit has found no codes among the ratings, and a resample must not find one by chance.
+    quick: dict[str, Any] = (
+        {"missing": estimator.missing or []}
+        if isinstance(estimator, RatingEstimator)
+        else {"engine": "stream"}
+    )
     work = partial(_studentised, replace(estimator, strict=False, **quick), resampler, result.params)
     draws = run_all(work, [(seed,) for seed in seeds_from(seed, replications)], n_jobs, "Resampling")
     fitted = [draw for draw in draws if draw is not None]

@@ -10,33 +10,19 @@ import numpy as np
 from selbias import limits
 from selbias.errors import LogError
 from selbias.logs.batch import Batch
+from selbias.logs.columns import Field, enforce_levels
+from selbias.logs.columns.labels import order_of
 from selbias.logs.grades import Grades
-from selbias.logs.labels import Labels, in_order
-from selbias.logs.reader import Reader
-from selbias.logs.rows import Field, Rows, enforce_levels
-from selbias.logs.source import Source, require_rows
+from selbias.logs.reader import CHANGED, Reader
+from selbias.logs.rows import Rows, require_rows
+from selbias.logs.sources.source import Source
+from selbias.logs.terms import Variable
 from selbias.summaries import Tally, add
 
 Summary = TypeVar("Summary")
 _SAMPLE = 1024
 # Below this a row is as good as left out of the other arms, and should not count for thousands.
 _LEAST_CHANCE = 1e-3
-
-
-@dataclass(frozen=True)
-class Variable:
-    """A covariate or an instrument: a number with its mean, or a category with its levels."""
-
-    name: str
-    mean: float = 0.0
-    levels: tuple[Any, ...] | None = None
-    has_base: bool = True
-    """Whether the first level is the base of the others, and so has no column."""
-
-    @property
-    def codes(self) -> range:
-        """The levels that have a column."""
-        return range(self.has_base, len(self.levels or ()))
 
 
 @dataclass(frozen=True)
@@ -61,33 +47,24 @@ class BanditLog:
     """
 
     def __init__(
-        self,
-        source: Source,
-        variables: Sequence[tuple[str, Field]],
-        fields: Mapping[str, Field],
-        in_parts: bool,
+        self, source: Source, variables: Sequence[tuple[str, Field]], fields: Mapping[str, Field]
     ) -> None:
         names = {f"variable {position}": name for position, (name, _) in enumerate(variables)}
         by_role = {role: field for role, (_, field) in zip(names, variables, strict=True)}
-        by_role["reward"] = fields["reward"]
-        in_place = {role: Field(field.column, field.kind, in_place=True) for role, field in by_role.items()}
-        self._reader = Reader(source, {**fields, **in_place}, in_parts)
+        self._reader = Reader(source, {**fields, **by_role})
         labels, sums, dropped, others = self._reader.reduce(
-            partial(_survey, list(names)), partial(_merge, self._reader.fields), "Surveying the log"
+            partial(_survey, list(names)), partial(_merge, by_role), "Surveying the log"
         )
         self.nobs, self.dropped = int(sum(labels["arm"].sums.flat)) if labels else 0, dict(dropped)
         require_rows(self.nobs, self.dropped)
 
-        raw, tidy = {}, {}
-        for role, tally in labels.items():
-            order, tidy[role] = in_order(tally.keys, source.from_text)
-            raw[role] = tally.keys[order]
-            if role == "arm":
-                self.group_sizes = tally.sums[order].T.ravel().astype(np.int64)
-                self.weight_sums = others["weights"].sums[order] if "weights" in others else None
-                """By arm, the sums of 1 / p, 1 / p² and, where another arm had a chance, 1 / (1 − p)."""
+        tidy = {role: tally.keys[order_of(tally.keys)] for role, tally in labels.items()}
+        order = order_of(labels["arm"].keys)
+        self.group_sizes = labels["arm"].sums[order].T.ravel().astype(np.int64)
+        self.weight_sums = others["weights"].sums[order] if "weights" in others else None
+        """By arm, the sums of 1 / p, 1 / p² and, where another arm had a chance, 1 / (1 − p)."""
         self.arms: list[Any] = tidy["arm"].tolist()
-        self.clusters = len(raw["cluster"]) if "cluster" in raw else None
+        self.clusters = len(tidy["cluster"]) if "cluster" in tidy else None
         self.weighted = "propensity" in fields
         self.reward_mean = sums["reward"] / self.nobs
         self.grades: Grades = others.get("grades", Grades(None, self.nobs))
@@ -100,9 +77,8 @@ class BanditLog:
             else Variable(name, sums[role] / self.nobs)
             for role, name in names.items()
         ]
-        self._to_batch = partial(_to_batch, [*names, "reward"], raw)
-        rows = self._reader.whole
-        self.whole = None if rows is None else self._to_batch(rows)
+        self._to_batch = partial(_to_batch, [*names, "reward"], tidy)
+        self.whole = self._to_batch(self._reader.kept[0]) if len(self._reader.kept) == 1 else None
         """All the decisions, if they are in memory in one piece."""
 
     def use_one_thread(self) -> None:
@@ -130,33 +106,27 @@ def _survey(variables: list[str], rows: Rows) -> list[Any]:
     labels["arm"] = Tally(arm.values, sizes)
 
     # Every so many rows would miss what alternates.
-    some = rows.positions(
-        np.random.default_rng(0).choice(rows.count, min(rows.count, _SAMPLE), replace=False)
-    )
+    some = np.random.default_rng(0).choice(rows.count, min(rows.count, _SAMPLE), replace=False)
     sample = {role: rows.numbers[role][some] for role in variables if role in rows.numbers}
     others: dict[str, Any] = {"sample": _Sample(sample)}
     if not variables:
-        others["grades"] = Grades.of(rows.numbers["reward"][slice(None) if rows.kept is None else rows.kept])
+        others["grades"] = Grades.of(rows.numbers["reward"])
     if "propensity" in rows.numbers:
         weight, rest = 1 / rows.numbers["propensity"], 1 - rows.numbers["propensity"]
         passed_up = (rest > 0) / rest.clip(_LEAST_CHANCE)
         sums = [np.bincount(arm.codes, values) for values in (weight, weight**2, passed_up)]
         others["weights"] = Tally(arm.values, np.column_stack(sums))
-    return [labels, rows.totals, rows.dropped, others]
+    totals = {role: float(values.sum()) for role, values in rows.numbers.items()}
+    return [labels, totals, rows.dropped, others]
 
 
-def _merge(fields: Mapping[str, Field], first: list[Any], second: list[Any]) -> list[Any]:
+def _merge(variables: Mapping[str, Field], first: list[Any], second: list[Any]) -> list[Any]:
     labels, sums, dropped, others = add(first, second)
     for role, tally in labels.items():
-        if role in sums:
-            raise LogError(
-                f"Column {fields[role].column!r} holds numbers in one part of the log and text in another. "
-                "Mend it, or list it as categorical."
-            )
         if role == "arm":
             _enforce_arms(len(tally.keys))
         elif role != "cluster":
-            enforce_levels(fields[role].column, len(tally.keys))
+            enforce_levels(variables[role], len(tally.keys))
     return [labels, sums, dropped, others]
 
 
@@ -169,11 +139,9 @@ def _to_batch(roles: list[str], labels: Mapping[str, np.ndarray], rows: Rows) ->
         columns = dict.fromkeys([*roles, *labels], np.empty(0, np.intp))
     else:
         columns = rows.numbers | {role: own.positions_in(labels[role]) for role, own in rows.labels.items()}
-    kept = rows.kept if rows.count else None
-    if kept is not None and not labels.keys().isdisjoint(roles):
-        # Categories come without the incomplete rows, so the numbers beside them must too.
-        columns, kept = columns | {role: columns[role][kept] for role in roles if role not in labels}, None
-    batch = Batch([columns[role] for role in roles], columns["arm"], rows=kept)
+    if any(columns[role].min(initial=0) < 0 for role in labels):
+        raise LogError(CHANGED)
+    batch = Batch([columns[role] for role in roles], columns["arm"])
     if "randomized" in rows.numbers:
         batch = replace(batch, group=batch.group + len(labels["arm"]) * (rows.numbers["randomized"] == 1))
     if "propensity" in rows.numbers:
@@ -183,10 +151,3 @@ def _to_batch(roles: list[str], labels: Mapping[str, np.ndarray], rows: Rows) ->
 
 def _compose(summarise: Callable[[Batch], Summary], to_batch: Callable[[Rows], Batch], rows: Rows) -> Summary:
     return summarise(to_batch(rows))
-
-
-def positions_among(labels: Labels, known: Sequence[Any]) -> np.ndarray:
-    """Codes of new rows among a fit's labels, or -1. A file may spell a frame's number as text."""
-    lookup = {spelling: code for code, label in enumerate(known) for spelling in (str(label), label)}
-    codes = [lookup.get(value, lookup.get(str(value), -1)) for value in labels.values.tolist()]
-    return np.array(codes, dtype=np.intp)[labels.codes]

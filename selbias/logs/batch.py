@@ -30,18 +30,11 @@ class Batch:
     group: np.ndarray
     weight: np.ndarray | None = None
     cluster: np.ndarray | None = None
-    rows: np.ndarray | None = None
-    """Where the decisions stand in `columns`, if those hold other rows too."""
     _chunks: dict[int, Chunk] = field(default_factory=dict, init=False)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Batch":
         weight, cluster = (None if column is None else column[rows] for column in (self.weight, self.cluster))
-        if self.rows is not None:
-            return Batch(self.columns, self.group[rows], weight, cluster, self.rows[rows])
         return Batch([column[rows] for column in self.columns], self.group[rows], weight, cluster)
-
-    def column(self, position: int) -> np.ndarray:
-        return self.columns[position] if self.rows is None else self.columns[position].take(self.rows)
 
     def chunks(self, groups: int) -> Iterator[Chunk]:
         """A batch that is a single chunk is sorted once, however many passes follow."""
@@ -63,9 +56,8 @@ class Batch:
             sizes = np.bincount(self.group, minlength=groups).tolist()
         raw = np.empty((len(self.columns) + 1, len(order)))
         raw[-1] = 1 if self.weight is None else self.weight.take(order)
-        rows = order if self.rows is None else self.rows.take(order)
         for position, column in enumerate(self.columns):
-            _gather(column, rows, raw, position)
+            _gather(column, order, raw, position)
         return Chunk(raw, np.array([0, *accumulate(sizes)]), order)
 
 

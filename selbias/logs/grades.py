@@ -1,11 +1,13 @@
 """Whether outcomes are grades, such as stars, thumbs or clicks, and on what scale."""
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import numba
 import numpy as np
 
+from selbias.logs.columns import Field, codes
 from selbias.summaries import frozen
 
 # 0 to 10 in halves. Grades are multiples of a twentieth, and at most 100 in size.
@@ -22,21 +24,29 @@ class Grades:
 
     values: frozenset[float] | None
     rows: int
+    counts: Counter[float] = field(default_factory=Counter)
+    """Of each grade, or else of the values that could be codes."""
 
     @classmethod
     def of(cls, column: np.ndarray) -> "Grades":
-        seen = np.zeros(2 * _PARTS * _LARGEST + 1, dtype=bool)
-        on_grid = _mark(frozen(column.astype(float, copy=False)), seen)
-        values = (np.flatnonzero(seen) - _PARTS * _LARGEST) / _PARTS
-        return cls._if_few(frozenset(values.tolist()) if on_grid else None, len(column))
-
-    @classmethod
-    def _if_few(cls, values: frozenset[float] | None, rows: int) -> "Grades":
-        return cls(values if values is not None and len(values) <= _MOST_GRADES else None, rows)
+        seen = np.zeros(2 * _PARTS * _LARGEST + 1, dtype=np.intp)
+        if not _count(frozen(column.astype(float, copy=False)), seen):
+            return cls(None, len(column), codes.landmarks(column))
+        places = np.flatnonzero(seen)
+        values = (places - _PARTS * _LARGEST) / _PARTS
+        counts = Counter(dict(zip(values.tolist(), seen[places].tolist(), strict=True)))
+        return cls(_if_few(counts), len(column), counts)
 
     def __add__(self, other: "Grades") -> "Grades":
-        values = None if self.values is None or other.values is None else self.values | other.values
-        return self._if_few(values, self.rows + other.rows)
+        counts = self.counts + other.counts
+        return Grades(
+            None if None in (self.values, other.values) else _if_few(counts), self.rows + other.rows, counts
+        )
+
+    def without_codes(self, rating: Field) -> "Grades":
+        """These grades, unless one looks like a code for "not rated"."""
+        codes.refuse_codes(rating, self.counts, self.rows, self.values is not None)
+        return self
 
     @property
     def step(self) -> float:
@@ -64,17 +74,21 @@ class Grades:
         return self.values is not None and self.values <= set(self.scale)
 
 
+def _if_few(counts: Counter[float]) -> frozenset[float] | None:
+    return frozenset(counts) if len(counts) <= _MOST_GRADES else None
+
+
 def onto(scale: tuple[float, float], means: np.ndarray) -> np.ndarray:
     """Means of grades, without the rounding error that would leave a rate of 0 at 1e-18 or below 0."""
     return means if scale == UNBOUNDED else means.round(14).clip(*scale) + 0.0
 
 
 @numba.njit(cache=True, nogil=True)
-def _mark(column: np.ndarray, seen: np.ndarray) -> bool:
-    """Mark each value's place on the grid, and stop at the first that has none."""
+def _count(column: np.ndarray, seen: np.ndarray) -> bool:
+    """Count each value at its place on the grid, and stop at the first that has none."""
     for value in column:
         place = np.rint(value * _PARTS)
         if not (abs(value) <= _LARGEST and abs(value * _PARTS - place) < 1e-4):
             return False
-        seen[np.uintp(place + _PARTS * _LARGEST)] = True
+        seen[np.uintp(place + _PARTS * _LARGEST)] += 1
     return True

@@ -6,39 +6,32 @@ from functools import lru_cache
 
 from selbias.errors import LogError, listing
 
+# A comma sets off names that count only if none before it is there.
 USUAL_NAMES = {
-    "item": "itemid movieid movie productid product sku asin bookid isbn filmid film",
+    "item": "itemid movieid movie productid product sku asin bookid isbn filmid film, parentasin businessid",
     "user": "userid customerid customer reviewerid visitorid",
-    "rating": "ratings stars starrating",
-    "time": "timestamp datetime date",
+    "rating": "ratings stars starrating, overall bookrating",
+    "time": "timestamp, datetime, date, unixreviewtime",
     "event": "eventid visit visitid slateid requestid impressionid",
     "chosen": "choice clicked click selected",
     "position": "slot",
-    "arm": "armid action treatment",
-    "reward": "rewards outcome",
+    "arm": "armid action treatment, itemid",
+    "reward": "rewards outcome, click",
+    "propensity": "propensityscore pscore",
 }
 
 
 @lru_cache(maxsize=1024, typed=True)
 def _plain(name: Hashable) -> str:
-    return re.sub(r"[\s_.\-\ufeff]+", "", str(name)).casefold()
+    """Without case, spaces, or the type that RecBole writes after a colon."""
+    return re.sub(r"[\s_.\-\ufeff]+|:(token|float)(_seq)?\s*$", "", str(name).casefold())
 
 
 def find(header: Sequence[Hashable], name: Hashable) -> Hashable | None:
     """The column that `name` means, or None. Two equally good matches are an error."""
-    if header.count(name) == 1:
-        return header[header.index(name)]
     matches = [column for column in header if column == name]
-    if not matches:
-        wanted = _plain(name)
-        matches = [column for column in header if _plain(column) == wanted]
-    if not matches and name in USUAL_NAMES:
-        usual = USUAL_NAMES[str(name)].split()
-        matches = [column for column in header if _plain(column) in usual]
-        if name == "time" and matches:
-            # A date beside a timestamp is the same time, less exactly.
-            finest = min((_plain(column) for column in matches), key=usual.index)
-            matches = [column for column in matches if _plain(column) == finest]
+    for names in [[_plain(name)], *map(str.split, USUAL_NAMES.get(str(name), "").split(","))]:
+        matches = matches or [column for column in header if _plain(column) in names]
     if len(matches) > 1:
         raise LogError(
             f"More than one column could be {name!r}: {listing(matches)}. "
@@ -64,5 +57,9 @@ def require(header: Sequence[Hashable], name: Hashable, role: str) -> Hashable:
 @lru_cache
 def looks_like_id(name: Hashable) -> bool:
     return _plain(name) in {"user", *USUAL_NAMES["user"].split()} or bool(
-        re.search(r"(?:^|[\s_.\-])(?i:id)$|[a-z]I[dD]$", str(name).strip())
+        re.search(r"(?:^|[\s_.\-])(?i:id)$|[a-z]I[dD]$", str(name).strip().removesuffix(":token"))
     )
+
+
+def looks_like_postcode(name: Hashable) -> bool:
+    return bool(re.search(r"^zip5?$|(zip|post|postal)code$", _plain(name)))

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from selbias import limits
+from selbias.logs.columns.labels import order_of
 from selbias.logs.grades import Grades
-from selbias.logs.labels import in_order
 from selbias.logs.reader import Reader
-from selbias.logs.rows import Rows
-from selbias.logs.source import require_rows
+from selbias.logs.rows import Rows, require_rows
 from selbias.moments import MomentTally
 from selbias.summaries import add
 
@@ -35,8 +34,10 @@ def sum_by_item(reader: Reader, summarise: Callable[[Rows], tuple[np.ndarray, di
         partial(_summarise, summarise), _merge, "Summing by item"
     )
     require_rows(nobs, dropped)
-    order, items = in_order(tally.keys, reader.source.from_text)
-    return ItemSums(items, tally.sums[order], grades, others, nobs, dict(dropped))
+    if "rating" in reader.fields:
+        grades = grades.without_codes(reader.fields["rating"])
+    order = order_of(tally.keys)
+    return ItemSums(tally.keys[order], tally.sums[order], grades, others, nobs, dict(dropped))
 
 
 def enforce_item_limit(count: int) -> None:

@@ -1,153 +1,143 @@
-"""One way to read any log: summarise each part of it, and merge the summaries."""
+"""One way to read any log: summarise each block of it, and merge the summaries."""
 
-import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import replace
 from functools import partial, reduce
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from selbias.errors import LogError, listing
-from selbias.logs import parts, text
-from selbias.logs.rows import Block, Field, Rows, read
-from selbias.logs.source import Source, distinct_columns
+from selbias.errors import LogError
+from selbias.logs import rows
+from selbias.logs.columns import Unsettled, settle, specimens
+from selbias.logs.rows import Fields, Rows
+from selbias.logs.sources.source import Block, Source
+from selbias.parallel import THREADS, in_parallel
 from selbias.summaries import merge_all
 
 Summary = TypeVar("Summary")
-Merge = Callable[[Summary, Summary], Summary]
-# Parsing a file again costs far more than checking a frame again.
-_FILE_CELLS_KEPT = 12_000_000
-_FRAME_CELLS_KEPT = 3_000_000
+Merge = Callable[[Any, Any], Any]
+CELLS_KEPT = 14_000_000
+CHANGED = "The log changed between two passes over it. Fit a copy that stays the same, as from .persist()."
 
 
 class Reader:
     """The columns in use of one log, for any number of passes. Checked rows are kept while they are few."""
 
-    def __init__(self, source: Source, fields: Mapping[str, Field], in_parts: bool = True) -> None:
-        self.source, self.fields, self.threads = source, fields, parts.THREADS
-        self.columns = distinct_columns(fields)
-        self._slices = [slice(None)]
-        self._kept: dict[int, Rows] = {}
-        self._file_is_kept = False
-        if source.in_memory and in_parts:
-            labels = (field.column for field in fields.values() if field.kind == "label")
-            self._slices = parts.slices(source.data.frame, len(fields), labels)
+    def __init__(self, source: Source, fields: Fields) -> None:
+        self.source, self.fields, self.threads = source, fields, THREADS
+        self.kept: list[Rows] = []
+        self._columns, self._checksum = rows.distinct_columns(fields), None
 
-    @property
-    def whole(self) -> Rows | None:
-        """The rows, if they are in memory in one piece."""
-        return self._part(0) if self.source.in_memory and len(self._slices) == 1 else None
-
-    def reduce(self, summarise: Callable[[Rows], Summary], merge: Merge[Summary], task: str) -> Summary:
-        try:
-            if self.source.on_cluster:
-                frames = self.source.data[self.columns].to_delayed()
-                return _on_cluster(frames, partial(_summarise_frame, summarise, self.fields), merge)
-            if self.source.in_memory:
-                return self._over_frame(summarise, merge)
-            return self._over_file(summarise, merge, task)
-        except text.Undecided:
-            self.fields = {**self.fields, "time": self._with_spelling(self.fields["time"])}
-            return self.reduce(summarise, merge, task)
-
-    def _over_frame(self, summarise: Callable[[Rows], Summary], merge: Merge[Summary]) -> Summary:
-        if len(self._slices) > 1:
+    def reduce(self, summarise: Callable[[Rows], Summary], merge: Merge, task: str) -> Summary:
+        if self.kept:
+            return merge_all(in_parallel(summarise, self.kept, self.threads), merge)
+        while True:
             try:
-                return self._merged(lambda part: summarise(self._part(part)), merge, range(len(self._slices)))
-            except LogError:
-                # The whole column may settle what a part leaves open, and messages count all the bad rows.
-                self._slices, self._kept = [slice(None)], {}
-        return summarise(self._part(0))
+                return self._pass(summarise, merge, task)
+            except Unsettled as doubt:
+                if self._checksum is not None:
+                    raise LogError(CHANGED) from None
+                survey = partial(_specimens, self.fields, doubt.args)
+                columns = list({self.fields[role].column: None for role in doubt.args})
+                cells = self._over_blocks(survey, _unite, columns, (), "Surveying the columns")
+                self.fields = {
+                    **self.fields,
+                    **{role: settle(cells[role], self.fields[role]) for role in cells},
+                }
 
-    def _part(self, position: int) -> Rows:
-        if position in self._kept:
-            return self._kept[position]
-        block, span = self.source.data, self._slices[position]
-        if len(self._slices) == 1:
-            return self._kept.setdefault(position, read(block, self.fields))
-        rows = read(replace(block, frame=block.frame.iloc[span], is_part=True), self.fields)
-        copies = (rows.kept is not None) + sum(
-            not (_is_viewed(block.array(field.column)) and (rows.kept is None or field.in_place))
-            for field in self.fields.values()
+    def _pass(self, summarise: Callable[[Rows], Summary], merge: Merge, task: str) -> Summary:
+        numbers = set(self._columns) - {
+            field.column for field in self.fields.values() if not field.takes_floats
+        }
+        most = CELLS_KEPT // max(len(self.fields), 1)
+        most *= (self.source.rows or 0) <= most
+        work = partial(_summarise, summarise, self.fields, self.source.dask is not None)
+        summary, forms, checksum, kept = self._over_blocks(
+            work, partial(_merge, merge, self.fields, most), self._columns, numbers, task
         )
-        if span.stop * copies <= _FRAME_CELLS_KEPT:
-            self._kept[position] = rows
-        return rows
-
-    def _over_file(self, summarise: Callable[[Rows], Summary], merge: Merge[Summary], task: str) -> Summary:
-        if self._file_is_kept:
-            return self._merged(summarise, merge, (self._kept[key] for key in sorted(self._kept)))
-        cells = 0
-
-        def pieces(blocks: Iterable[Block]) -> Iterable[tuple[int, Block]]:
-            nonlocal cells
-            for position, block in enumerate(blocks):
-                cells += len(block.frame) * len(self.fields)
-                yield position, replace(block, is_part=True)
-
-        def keep_and_summarise(piece: tuple[int, Block]) -> Summary:
-            self._kept[piece[0]] = rows = read(piece[1], self.fields)
-            if cells > _FILE_CELLS_KEPT:
-                self._kept.clear()
-            return summarise(rows)
-
-        with closing(self.source.blocks(self.columns, task)) as blocks:
-            summary = self._merged(keep_and_summarise, merge, pieces(blocks))
-        self._file_is_kept = cells <= _FILE_CELLS_KEPT
+        for role, field in self.fields.items():
+            if (role, "empty") in forms and (role, "false") not in forms:
+                raise LogError(
+                    f"Column {field.column!r} has empty cells and is never false, as after a join. If empty "
+                    "means false, fill those cells in: fillna(False) in pandas, or COALESCE in SQL."
+                )
+        if self._checksum not in (None, checksum):
+            raise LogError(CHANGED)
+        self._checksum, self.kept = checksum, list(kept or ())
         return summary
 
-    def _merged(
-        self, summarise: Callable[[Any], Summary], merge: Merge[Summary], pieces: Iterable[Any]
-    ) -> Summary:
-        summary = merge_all(parts.in_parallel(summarise, pieces, self.threads), merge)
+    def _over_blocks(
+        self, work: Callable[[Block], Any], merge: Merge, columns: list[Any], numbers: Any, task: str
+    ) -> Any:
+        if self.source.dask is not None:
+            return _on_cluster(self.source.dask[columns].to_delayed(), work, merge)
+        with closing(self.source.blocks(columns, numbers, task)) as blocks:
+            summary = merge_all(in_parallel(work, blocks, self.threads), merge)
         if summary is None:
             raise LogError("The log is empty.")
         return summary
 
-    def _with_spelling(self, time: Field) -> Field:
-        """Day first or month first, as the whole log's dates have it."""
-        reader = Reader(self.source, {"time": Field(time.column, "label")})
-        days = np.array(sorted(reader.reduce(_days, operator.or_, "Reading dates")), dtype=object)
-        try:
-            return time._replace(spelling=text.to_dates(pa.array(days))[1])
-        except text.Ambiguous as ambiguous:
-            raise LogError(
-                f"Column {time.column!r} {ambiguous}: {listing(days[ambiguous.where], 3)}."
-            ) from None
+
+def read_whole(source: Source, fields: Fields, needed_by: str) -> tuple[Block, Rows]:
+    block = source.whole(rows.distinct_columns(fields), needed_by)
+    return block, read_block(block, fields)
 
 
-def _days(rows: Rows) -> set[str]:
-    return text.one_a_day(rows.labels["time"].values)
+def read_block(block: Block, fields: Fields) -> Rows:
+    """For a block that is the whole log."""
+    return Reader(Source([], lambda *_: iter([block]), in_memory=True), fields).reduce(
+        lambda read: read, max, ""
+    )
 
 
-def _is_viewed(column: Any) -> bool:
-    """Whether rows share the frame's own memory, and so cost nothing to keep."""
-    return isinstance(column, np.ndarray) and column.dtype == float and column.flags.contiguous
+def _summarise(summarise: Callable[[Rows], Any], fields: Fields, on_cluster: bool, block: Block) -> list[Any]:
+    read, forms = rows.read(block, fields)
+    return [summarise(read), forms, *((_checksum(read), None) if on_cluster else (0, (read,)))]
 
 
-def _summarise_frame(
-    summarise: Callable[[Rows], Summary], fields: Mapping[str, Field], frame: pd.DataFrame
-) -> Summary:
-    return summarise(read(Block(frame, is_part=True), fields))
+def _merge(merge: Merge, fields: Fields, most_kept: int, first: list[Any], second: list[Any]) -> list[Any]:
+    forms = first[1] | second[1]
+    ways = Counter(role for role, _ in forms if fields[role].kind != "flag")
+    if unlike := [role for role, count in ways.items() if count > 1]:
+        raise Unsettled(*unlike)
+    kept = first[3] and second[3] and first[3] + second[3]
+    is_few = kept and sum(part.count for part in kept) <= most_kept
+    return [merge(first[0], second[0]), forms, first[2] + second[2], kept if is_few else None]
 
 
-def _on_cluster(
-    frames: Iterable[Any],
-    summarise: Callable[[pd.DataFrame], Summary],
-    merge: Merge[Summary],
-) -> Summary:
+def _specimens(fields: Fields, roles: Iterable[str], block: Block) -> dict[str, set[Any]]:
+    return {role: specimens(block.frame[fields[role].column], fields[role]) for role in roles}
+
+
+def _unite(first: dict[str, set[Any]], second: dict[str, set[Any]]) -> dict[str, set[Any]]:
+    return {role: first[role] | second[role] for role in first}
+
+
+def _checksum(read: Rows) -> int:
+    """Of the rows, in any order. Dask computes a frame anew for each pass, and may get other rows."""
+    hashed = (pd.util.hash_array(own.values).take(own.codes) for own in read.labels.values())
+    mixed = np.zeros(read.count, np.uint64)
+    for words in chain(hashed, (values.view(np.uint64) for values in read.numbers.values())):
+        mixed += words
+        mixed ^= mixed >> np.uint64(31)
+        mixed *= np.uint64(0x9E3779B97F4A7C15)
+    return int((mixed >> np.uint64(32)).sum()) + read.count
+
+
+def _on_cluster(frames: Iterable[Any], work: Callable[[Block], Any], merge: Merge) -> Any:
     from dask import delayed
 
     # Summaries are opaque to Dask, which would otherwise take their dataclasses apart.
-    level = [delayed(_call)(delayed(summarise, traverse=False), frame) for frame in frames]
+    work, merge = (delayed(function, traverse=False) for function in (work, merge))
+    level = [delayed(_call)(work, frame) for frame in frames]
     while len(level) > 1:
         level = [delayed(reduce)(merge, level[start : start + 8]) for start in range(0, len(level), 8)]
     return level[0].compute()
 
 
-def _call(function: Callable[[pd.DataFrame], Summary], frame: pd.DataFrame) -> Summary:
-    return function(frame)
+def _call(work: Callable[[Block], Any], frame: pd.DataFrame) -> Any:
+    return work(Block(frame))

@@ -1,18 +1,21 @@
 """The slate log: a row is an item shown in one visit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numba
 import numpy as np
 
 from selbias.checks import gaps_caveat
 from selbias.errors import LogError
-from selbias.logs.labels import Labels
+from selbias.logs.columns import Field, Labels
+from selbias.logs.grades import Grades
 from selbias.logs.ratings import enforce_item_limit
-from selbias.logs.rows import Block, Field, Rows
-from selbias.logs.source import Source, read_whole, require_rows
+from selbias.logs.reader import read_block, read_whole
+from selbias.logs.rows import Rows, require_rows
+from selbias.logs.sources.source import Block, Source
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Slates:
     """Each visit's chosen slot, or -1."""
     rating: np.ndarray
     """Each visit's rating, or NaN."""
+    grades: Grades
     user: np.ndarray | None
     time: np.ndarray | None
     """Each visit's time, or NaN, if every rated choice has one."""
@@ -58,7 +62,11 @@ class Slates:
 
 
 def read_slates(
-    source: Source, columns: Mapping[str, str | None], extras: Mapping[str, Field], needed_by: str
+    source: Source,
+    columns: Mapping[str, str | None],
+    extras: Mapping[str, Field],
+    needed_by: str,
+    missing: Sequence[Any] | None = None,
 ) -> Slates:
     """`columns` maps event, item, score, chosen, rating and, if wanted, position, user and time to
     their names.
@@ -68,7 +76,7 @@ def read_slates(
         "item": source.field(columns["item"], "item", "label"),
         "score": source.field(columns["score"], "score", "number"),
         "chosen": source.field(columns["chosen"], "chosen flag", "flag"),
-        "rating": source.field(columns["rating"], "rating", "number")._replace(may_be_missing=True),
+        "rating": source.field(columns["rating"], "rating", "rating", missing)._replace(may_be_missing=True),
         **extras,
     }
     fields |= source.optional(columns.get("position"), "position", "number", fields)
@@ -78,7 +86,7 @@ def read_slates(
     block, rows = read_whole(source, fields, needed_by)
     rows = _whole_visits(block, rows, fields["event"])
     require_rows(rows.count, rows.dropped)
-    event, item = (rows.labels[role].sorted(source.from_text) for role in ("event", "item"))
+    event, item = (rows.labels[role].sorted() for role in ("event", "item"))
     enforce_item_limit(len(item.values))
 
     starts = np.append(0, np.cumsum(np.bincount(event.codes)))
@@ -103,6 +111,7 @@ def read_slates(
     rating = np.where(chosen >= 0, rows.numbers["rating"][order[chosen]], np.nan)
     if np.isnan(rating).all():
         raise LogError(f"No chosen item has a value in column {fields['rating'].column!r}.")
+    grades = Grades.of(rating[~np.isnan(rating)]).without_codes(fields["rating"])
 
     user = None
     if "user" in rows.labels:
@@ -112,7 +121,7 @@ def read_slates(
     others = {
         str(field.column): rows.numbers[role][order]
         if role in rows.numbers
-        else rows.labels[role].sorted(source.from_text)[order]
+        else rows.labels[role].sorted()[order]
         for role, field in extras.items()
     }
     time = np.fmin.reduceat(rows.numbers["time"][order], starts[:-1]) if "time" in rows.numbers else None
@@ -129,6 +138,7 @@ def read_slates(
         starts,
         chosen,
         rating,
+        grades,
         user,
         time,
         dict(rows.dropped),
@@ -139,7 +149,7 @@ def _whole_visits(block: Block, rows: Rows, event: Field) -> Rows:
     """A visit that lost a row no longer shows what the user chose among, so all of it goes."""
     if rows.kept is None:
         return rows
-    visit = Labels.of(block.array(event.column), block.from_text).codes
+    visit = read_block(block, {"event": event._replace(may_be_missing=True)}).labels["event"].codes
     whole = ~np.isin(visit[rows.kept], np.delete(visit, rows.kept))
     return rows.only(whole, "rest of an incomplete visit")
 

@@ -9,13 +9,13 @@ from scipy import sparse
 from selbias import limits
 from selbias.checks import Check, check_converged, note
 from selbias.errors import LogError, require_one_of
-from selbias.estimator import Estimator
-from selbias.logs.grades import UNBOUNDED, Grades
+from selbias.estimator import RatingEstimator
+from selbias.logs.grades import UNBOUNDED
 from selbias.logs.ratings import ItemSums, sum_by_item
 from selbias.logs.reader import Reader
 from selbias.logs.rows import Rows
 from selbias.logs.slates import read_slates
-from selbias.logs.source import Source
+from selbias.logs.sources import Source
 from selbias.moments import group_moments, pooled
 from selbias.ratings.item_p import ItemLaw
 from selbias.ratings.means import item_means
@@ -53,7 +53,7 @@ class _Likes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BernoulliDebiaser(Estimator[BernoulliResult]):
+class BernoulliDebiaser(RatingEstimator[BernoulliResult]):
     """Each item's mean of ``rating − bonus × chance that the rater liked it``.
 
     A user likes each item with probability p, and a liked item is rated `bonus` higher. Whoever chose
@@ -186,7 +186,7 @@ class BernoulliDebiaser(Estimator[BernoulliResult]):
     def _from_ranks(self, source: Source) -> _Likes:
         fields = {
             "item": source.field(self.item, "item", "label"),
-            "rating": source.field(self.rating, "rating", "number"),
+            "rating": source.field(self.rating, "rating", "rating", self.missing),
             "rank": source.field(self.rank, "rank", "rank"),
         }
         log = sum_by_item(Reader(source, fields), _rank_sums)
@@ -228,7 +228,7 @@ class BernoulliDebiaser(Estimator[BernoulliResult]):
         columns = {
             role: getattr(self, role) for role in ("event", "item", "score", "chosen", "rating", "position")
         }
-        slates = read_slates(source, columns, {}, "BernoulliDebiaser on slates")
+        slates = read_slates(source, columns, {}, "BernoulliDebiaser on slates", self.missing)
         visits, reach_check = read_visits(slates, self._working_bonus)
         rated, rating = slates.rated, slates.rating[slates.rated]
         estimated, item = np.unique(slates.item[slates.chosen[rated]], return_inverse=True)
@@ -272,7 +272,7 @@ class BernoulliDebiaser(Estimator[BernoulliResult]):
         log = ItemSums(
             slates.items[estimated],
             moments(liked[rated]),
-            Grades.of(rating),
+            slates.grades,
             {},
             len(slates.item),
             slates.dropped,

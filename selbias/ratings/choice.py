@@ -8,9 +8,9 @@ import numpy as np
 
 from selbias.checks import check_clusters, check_converged, note
 from selbias.errors import require_one_of
-from selbias.estimator import Estimator, as_list
+from selbias.estimator import RatingEstimator, as_list
 from selbias.logs.slates import read_slates
-from selbias.logs.source import Source
+from selbias.logs.sources import Source
 from selbias.ratings import choice_checks
 from selbias.ratings.choice_doubts import Doubts, family_caveat, family_doubt, spread_doubt
 from selbias.ratings.choice_families import FAMILIES
@@ -21,7 +21,7 @@ from selbias.results import ChoiceResult
 
 
 @dataclass(frozen=True, kw_only=True)
-class ChoiceDebiaser(Estimator[ChoiceResult]):
+class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
     """Take out of each rating the taste that its choice reveals.
 
     1. Fit the choice among the items shown, with index u = item constant + γ · score + other columns.
@@ -88,7 +88,7 @@ class ChoiceDebiaser(Estimator[ChoiceResult]):
             # Position has effects of its own, whether or not it is listed.
             position = source.field(self.position, "position", "number").column
             extras = {role: field for role, field in extras.items() if field.column != position}
-        slates = read_slates(source, columns, extras, "ChoiceDebiaser")
+        slates = read_slates(source, columns, extras, "ChoiceDebiaser", self.missing)
         ratings, alternatives, restricted = (
             Ratings.of(slates),
             Alternatives.of(slates),

@@ -11,8 +11,9 @@ import numpy as np
 from scipy import sparse, special
 from scipy.sparse.linalg import LinearOperator, cg
 
-from selbias.logs.labels import Labels, distinct_names
+from selbias.logs.columns import Labels
 from selbias.logs.slates import Slates
+from selbias.logs.terms import distinct_names
 from selbias.ratings.choice_families import STANDARD_DEVIATION, Evaluation, evaluate, information_times
 
 # Penalties are precisions on the Gumbel scale. The slight one only keeps collinear columns solvable.

@@ -46,7 +46,7 @@ class Ratings:
         score = excess / centred.std() if excess.std() > 1e-8 * centred.std() else np.zeros(len(centred))
         values = slates.rating[slates.rated]
         return cls(
-            slates, estimated, item, counts, values - values.mean(), values.mean(), Grades.of(values), score
+            slates, estimated, item, counts, values - values.mean(), values.mean(), slates.grades, score
         )
 
     @property

@@ -9,12 +9,13 @@ from scipy import sparse
 from selbias import limits
 from selbias.checks import Check, check_converged, note
 from selbias.errors import AssumptionError
-from selbias.estimator import Estimator, as_list
-from selbias.logs.features import Features, read_features
+from selbias.estimator import RatingEstimator, as_list
 from selbias.logs.grades import Grades
-from selbias.logs.labels import distinct_names
 from selbias.logs.ratings import enforce_item_limit
-from selbias.logs.source import Source, read_whole
+from selbias.logs.reader import read_whole
+from selbias.logs.rows import require_rows
+from selbias.logs.sources import Source
+from selbias.logs.terms import Features, distinct_names, read_features
 from selbias.ratings.crossed_terms import ALL, SELF_SELECTED, Terms, fit_terms
 from selbias.ratings.mixed_model import CrossedFit
 from selbias.ratings.variants import check_noise, check_variants, find_products
@@ -27,7 +28,7 @@ _NO_LEVEL = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
+class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
     """Fit ``rating = μ + user + item + g · popularity + ε`` with crossed random effects, by REML.
 
     Quality is μ + item + g · popularity. This removes who happened to rate an item and shrinks items
@@ -70,20 +71,22 @@ class CrossedEffectsEstimator(Estimator[CrossedEffectsResult]):
         fields = {
             "user": source.field(self.user, "user", "label"),
             "item": source.field(self.item, "item", "label"),
-            "rating": source.field(self.rating, "rating", "number"),
+            "rating": source.field(self.rating, "rating", "rating", self.missing),
             **features["user"],
             **features["item"],
         }
         if self.randomized is not None:
             fields["randomized"] = source.field(self.randomized, "randomized flag", "flag")
         block, rows = read_whole(source, fields, "CrossedEffectsEstimator")
-        user, item = (rows.labels[side].sorted(source.from_text) for side in ("user", "item"))
+        require_rows(rows.count, rows.dropped)
+        user, item = (rows.labels[side].sorted() for side in ("user", "item"))
         enforce_item_limit(len(item.values))
         of_user, of_item = (
             read_features(block, rows, features[side], owner.codes, side)
             for side, owner in (("user", user), ("item", item))
         )
-        rating, grades = rows.numbers["rating"], Grades.of(rows.numbers["rating"])
+        rating = rows.numbers["rating"]
+        grades = Grades.of(rating).without_codes(fields["rating"])
         if np.ptp(rating) == 0:
             raise AssumptionError(
                 f"Every rating is {rating[0]:g}, so no user or item differs. Use NaiveMean."

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from selbias.estimator import Estimator
+from selbias.estimator import RatingEstimator
 from selbias.logs.ratings import sum_by_item
 from selbias.logs.reader import Reader
 from selbias.logs.rows import Rows
-from selbias.logs.source import Source
+from selbias.logs.sources import Source
 from selbias.moments import group_moments
 from selbias.ratings.means import item_means
 from selbias.results import RatingResult
 
 
 @dataclass(frozen=True, kw_only=True)
-class NaiveMean(Estimator[RatingResult]):
+class NaiveMean(RatingEstimator[RatingResult]):
     """Each item's average rating, with nothing corrected.
 
     Parameters
@@ -31,7 +31,7 @@ class NaiveMean(Estimator[RatingResult]):
     def _fit(self, source: Source) -> RatingResult:
         fields = {
             "item": source.field(self.item, "item", "label"),
-            "rating": source.field(self.rating, "rating", "number"),
+            "rating": source.field(self.rating, "rating", "rating", self.missing),
         }
         log = sum_by_item(Reader(source, fields), _sums)
         means = item_means(log.moments, 1, step=log.grades.step)

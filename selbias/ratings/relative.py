@@ -5,14 +5,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from selbias.checks import FAIL_Z, Check, has_power, judge, note, two_sided
-from selbias.estimator import Estimator
-from selbias.logs.labels import Labels
+from selbias.estimator import RatingEstimator
+from selbias.logs.columns import Labels
 from selbias.logs.ratings import sum_by_item
 from selbias.logs.reader import Reader
 from selbias.logs.rows import Rows
-from selbias.logs.source import Source
+from selbias.logs.sources import Source
 from selbias.moments import group_moments
 from selbias.ratings.histories import Histories
 from selbias.ratings.means import item_means
@@ -31,7 +32,7 @@ _NO_RATINGS = "The log has no ratings, so there is no naive mean to compare with
 
 
 @dataclass(frozen=True, kw_only=True)
-class RelativeFeedbackEstimator(Estimator[RatingResult]):
+class RelativeFeedbackEstimator(RatingEstimator[RatingResult]):
     """Each item's mean of ``feedback + score``.
 
     A user who sees score s and has taste θ expects s + θ. Asked how the item compared with that, they
@@ -60,8 +61,10 @@ class RelativeFeedbackEstimator(Estimator[RatingResult]):
             "feedback": source.field(self.feedback, "feedback", "number"),
             "score": source.field(self.score, "score", "number"),
         }
-        fields |= source.optional(self.rating, "rating", "number", fields)
+        fields |= source.optional(self.rating, "rating", "rating", fields, missing=self.missing)
         fields |= source.optional(self.time, "time", "time", fields)
+        if self.missing is not None and "rating" not in fields:
+            raise ValueError("missing holds codes for the rating column, and there is none. Leave it out.")
         reader = Reader(source, fields)
         log = sum_by_item(reader, _sums)
         moments = log.moments[:, :3, :3]
@@ -142,7 +145,7 @@ def _timed_check(reader: Reader, nobs: int) -> Check | None:
     labels, time, score, feedback = (np.concatenate(column) for column in zip(*parts, strict=True))
     if not len(labels):
         return None
-    items = Labels.of(labels)
+    items = Labels(*pd.factorize(labels))
     # Two stable sorts, each quick: logs mostly come in order of time, and small codes sort by counting.
     order = time.argsort(kind="stable")
     order = order[items.codes[order].astype(np.min_scalar_type(len(items.values))).argsort(kind="stable")]

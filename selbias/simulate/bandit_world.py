@@ -15,8 +15,8 @@ from selbias.bandits.joint import joint_design
 from selbias.bandits.policy import centred_on, default_exploration, fewest_random_rows
 from selbias.errors import require_one_of
 from selbias.linalg import forward_solve
-from selbias.logs.bandit import Variable
 from selbias.logs.batch import Batch
+from selbias.logs.terms import Variable
 from selbias.simulate.scenarios import SCENARIOS, Scenario
 
 POLICIES = ("random", "oracle", "ols-greedy", "ols-ucb", "2sls-greedy", "iv-greedy", "iv-greedy-published")

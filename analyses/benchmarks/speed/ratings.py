@@ -88,13 +88,15 @@ def impressions(visits: int, items: int) -> pd.DataFrame:
 
 def choice(visits: int, items: int, whole: bool, with_peer: bool = True) -> Calls:
     from selbias.logs.slates import read_slates
-    from selbias.logs.source import Source
+    from selbias.logs.sources import open_log
     from selbias.ratings.choice_model import Alternatives, fit_gumbel
 
     log = impressions(visits, items)
 
     def first_step() -> None:
-        fit_gumbel(Alternatives.of(read_slates(Source(log), {name: name for name in log}, {}, "")), penalty=0)
+        fit_gumbel(
+            Alternatives.of(read_slates(open_log(log), {name: name for name in log}, {}, "")), penalty=0
+        )
 
     calls: Calls = {"selbias": (lambda: sb.ChoiceDebiaser().fit(log)) if whole else first_step}
     if with_peer:
