@@ -217,10 +217,10 @@ def _lacking(source: Source, settings: Mapping[str, Any]) -> str:
     roles = ("user", "rank", "event", "chosen", "score", "feedback")
     if not (absent := [role for role in roles if not _has(source, settings, role)]):
         return ""
-    return (
-        f". It has no column for {', '.join(absent)}. If one of {listing(source.header, 12)} is such a "
-        f"column, name it, as with --{absent[0]}"
-    )
+    known = [headers.find(source.header, settings.get(role, role)) for role in ("item", "rating", "user")]
+    spare = [column for column in source.header if column not in known]
+    advice = f". If any of {listing(spare, 12)} is one, name it, as with --{absent[0]}" if spare else ""
+    return f". It lacks these columns: {', '.join(absent)}{advice}"
 
 
 def _bandit_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[_Candidate]:

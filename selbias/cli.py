@@ -2,7 +2,9 @@
 
 import atexit
 import gc
+import io
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +56,9 @@ def main(
     # at exit, would take a quarter of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected output on Windows has no place for most of the world's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextmanager
@@ -61,7 +66,7 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except (ValueError, OSError, MemoryError) as error:
-        typer.echo(f"Error: {error or 'There is not enough memory.'}", err=True)
+        typer.echo(f"Error: {str(error) or 'There is not enough memory.'}", err=True)
         raise typer.Exit(1) from None
 
 

@@ -1,13 +1,14 @@
 """Linear algebra on cross-products."""
 
-import numba
 import numpy as np
+
+from selbias.compiled import compiled
 
 # A column counts as redundant when the earlier ones leave less than this share of its sum of squares.
 REDUNDANT = 1e-11
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def cholesky(gram: np.ndarray, size: int, root: np.ndarray) -> None:
     """Factor the leading block of `gram` into `root`, with a zero column for each redundant one."""
     for i in range(size):
@@ -21,7 +22,7 @@ def cholesky(gram: np.ndarray, size: int, root: np.ndarray) -> None:
                 root[i, i] = np.sqrt(rest) if rest > REDUNDANT * gram[i, i] else 0.0
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def forward_solve(root: np.ndarray, size: int, columns: np.ndarray) -> None:
     """Replace `columns` with ``root⁻¹ columns``, which is zero in the rows of redundant columns."""
     for i in range(size):
@@ -33,7 +34,7 @@ def forward_solve(root: np.ndarray, size: int, columns: np.ndarray) -> None:
             columns[i, j] *= scale
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def backward_solve(root: np.ndarray, size: int, columns: np.ndarray) -> None:
     """As `forward_solve`, with the transpose of `root`."""
     for i in range(size - 1, -1, -1):
@@ -45,7 +46,7 @@ def backward_solve(root: np.ndarray, size: int, columns: np.ndarray) -> None:
             columns[i, j] *= scale
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def regress(gram: np.ndarray, size: int, targets: np.ndarray) -> np.ndarray:
     """The coefficients of the columns `targets` on the first `size` columns."""
     root, coefficients = np.empty((size, size)), np.empty((size, len(targets)))
@@ -58,7 +59,7 @@ def regress(gram: np.ndarray, size: int, targets: np.ndarray) -> np.ndarray:
     return coefficients
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _whiten(grams: np.ndarray) -> np.ndarray:
     size = grams.shape[1]
     maps, root = np.zeros(grams.shape), np.empty((size, size))
@@ -75,7 +76,7 @@ def whitening(grams: np.ndarray) -> np.ndarray:
     return _whiten(np.ascontiguousarray(grams).reshape(-1, *grams.shape[-2:])).reshape(grams.shape)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def quadratic(moments: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     """m′ V⁻¹ m for stacks, from V's lower triangle. A direction with no moment or variance adds nothing."""
     count, size = moments.shape
@@ -95,7 +96,7 @@ def quadratic(moments: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     return statistics
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _root_of(gram: np.ndarray, columns: np.ndarray) -> np.ndarray:
     root = np.empty((len(columns), len(columns)))
     for i, row in enumerate(columns):

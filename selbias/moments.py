@@ -4,9 +4,9 @@ A group's moments are one square matrix: the count at [0, 0], the columns' means
 column 0, and elsewhere the sums of products about those means.
 """
 
-import numba
 import numpy as np
 
+from selbias.compiled import compiled
 from selbias.summaries import Tally, frozen
 
 
@@ -33,7 +33,7 @@ def pooled(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return moments
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _add_rows(codes: np.ndarray, columns: tuple[np.ndarray, ...], moments: np.ndarray) -> None:
     """Sum about each group's first row, which row 0 holds meanwhile, and then move to its mean."""
     # A tuple's length is known when this is compiled, so the inner loops unroll.
@@ -56,7 +56,7 @@ def _add_rows(codes: np.ndarray, columns: tuple[np.ndarray, ...], moments: np.nd
             own[i, 0] = own[0, i] = own[0, i] + own[i, 0] / count
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _pool_into(moments: np.ndarray, targets: np.ndarray, added: np.ndarray) -> None:
     """Chan, Golub and LeVeque's update."""
     size = moments.shape[-1]

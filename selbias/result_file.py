@@ -48,7 +48,10 @@ def save_result(result: Result, path: str | os.PathLike, analysis: dict[str, Any
         "dropped": result.dropped,
         "checks": [check._asdict() for check in result.findings],
         **({"analysis": analysis} if analysis else {}),
-        "estimates": {name: column.to_numpy() for name, column in table.items()},
+        "estimates": {
+            name: column.to_numpy(object if column.dtype.kind in "mM" else None)
+            for name, column in table.items()
+        },
         "details": details,
     }
     storage.write_document(path, FORMAT, FORMAT_VERSION, content)
@@ -56,7 +59,11 @@ def save_result(result: Result, path: str | os.PathLike, analysis: dict[str, Any
 
 def load_result(path: str | os.PathLike) -> Any:
     """Open a ``result.json`` as the result that was saved."""
-    saved = storage.read_document(path, FORMAT, FORMAT_VERSION, [_from_version_1])
+    with storage.reading_document(path, FORMAT, FORMAT_VERSION, [_from_version_1]) as saved:
+        return _from_document(saved)
+
+
+def _from_document(saved: dict[str, Any]) -> Result:
     cls, table = _KINDS[saved["kind"]], saved["estimates"]
     values = (
         {name: saved[name] for name in _HEADLINE}
@@ -69,15 +76,22 @@ def load_result(path: str | os.PathLike) -> Any:
             values[field.name] = numbers if field.type is np.ndarray else float(numbers)
     values["scale"] = tuple(map(float, values["scale"]))
     if cls is BanditResult:
-        values["settings"]["known"] = dict(values["settings"]["known"])
+        values["arms"] = [*map(_label, values["arms"])]
+        values["covariates"] = [own | {"levels": _label(own["levels"])} for own in values["covariates"]]
+        values["settings"]["known"] = dict(_label(values["settings"]["known"]))
         values["weak_curves"] = np.array(values["weak_curves"], dtype=float)
     else:
-        values["items"] = np.fromiter(table["item"], dtype=object)
+        values["items"] = np.fromiter(map(_label, table["item"]), dtype=object)
     checks = (
         check | {name: float(np.array(check[name], dtype=float)) for name in ("statistic", "pvalue")}
         for check in saved["checks"]
     )
     return cls(**values, left_out=saved["dropped"], findings=tuple(Check(**check) for check in checks))
+
+
+def _label(stored: Any) -> Any:
+    """JSON writes a tuple as a list."""
+    return tuple(map(_label, stored)) if isinstance(stored, list) else stored
 
 
 def _from_version_1(saved: dict[str, Any]) -> None:

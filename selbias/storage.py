@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,14 +16,22 @@ import pandas as pd
 
 @contextmanager
 def replacing(*paths: Path) -> Iterator[list[Path]]:
-    """Drafts to write, which take the place of `paths` only once all of them are complete."""
+    """Drafts to write, which take the place of `paths` only once all of them are complete.
+
+    A file keeps its mode, and its draft is private until then.
+    """
     drafts = [path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}") for path in paths]
     for path in paths:
         if path.is_dir():
             raise IsADirectoryError(f"{path} is a folder, so it cannot be written as a file.")
         path.parent.mkdir(parents=True, exist_ok=True)
     try:
+        replaced = [(draft, path) for draft, path in zip(drafts, paths, strict=True) if path.exists()]
+        for draft, _ in replaced:
+            draft.touch(0o600)
         yield drafts
+        for draft, path in replaced:
+            shutil.copymode(path, draft)
         for draft, path in zip(drafts, paths, strict=True):
             os.replace(draft, path)
     finally:
@@ -63,12 +72,13 @@ def write_document(path: str | os.PathLike, kind: str, version: int, content: di
         draft.write_text(json.dumps(_plain(document), allow_nan=False), encoding="utf-8")
 
 
-def read_document(
+@contextmanager
+def reading_document(
     path: str | os.PathLike,
     kind: str,
     version: int,
     migrations: Sequence[Callable[[dict[str, Any]], None]] = (),
-) -> dict[str, Any]:
+) -> Iterator[dict[str, Any]]:
     """`migrations` bring a document from version 1 to 2, from 2 to 3, and so on."""
     try:
         document = json.loads(Path(path).read_text(encoding="utf-8"))
@@ -80,9 +90,13 @@ def read_document(
         raise ValueError(
             f"{path} has format version {found}, and this selbias reads {version}. Upgrade selbias."
         )
-    for migrate in migrations[found - 1 :]:
-        migrate(document)
-    return document
+    try:
+        for migrate in migrations[found - 1 :]:
+            migrate(document)
+        yield document
+    except (LookupError, TypeError, AttributeError) as error:
+        problem = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is not a whole {kind} file: {problem}.") from error
 
 
 def _plain(value: Any) -> Any:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-import numba
 import numpy as np
 import pandas as pd
+
+from selbias.compiled import compiled
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Tally:
         add_rows(sums.reshape(len(sums), -1), targets, added.reshape(len(added), -1))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def add_rows(sums: np.ndarray, targets: np.ndarray, rows: np.ndarray) -> float:
     """``sums[targets] += rows``, where targets may repeat. What it returns is of no use."""
     fetched = 0.0
@@ -84,7 +85,7 @@ def frozen(values: np.ndarray) -> np.ndarray:
     return view
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _scramble(values: np.ndarray) -> np.ndarray:
     """A fixed pseudo-random 32-bit number for each value: samples by it ignore row order."""
     draws = np.empty(len(values), np.uint32)

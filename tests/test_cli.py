@@ -152,3 +152,34 @@ def test_a_stored_policy_still_opens():
     policy = sb.IVGreedy.load(STORED / "policy-1.json")
     assert policy.result().nobs == 600
     assert [policy.choose({"x": 0, "z": 0, "d": d}) for d in (-2, 2)] == ["B", "A"]
+
+
+def test_options_that_describe_the_file(tmp_path):
+    rows = [f"{row % 23} {'thé' if row % 2 else 'café'} {row % 3 and 3 + row % 2} 88125" for row in range(90)]
+    (tmp_path / "u.data").write_text("\n".join(rows), encoding="cp1252")
+    command = ["analyze", tmp_path / "u.data", "--out", tmp_path, "--estimator", "naive"]
+    for cause, option in {
+        "--columns": ["--columns", "user,item,rating"],
+        "--encoding": ["--encoding", "cp1252"],
+        "--missing 0": [],
+    }.items():
+        assert cause in run(*command).output
+        command += option
+    for codes, expected in {"0": {"café": 3, "thé": 4}, "": {"café": 2, "thé": 8 / 3}}.items():
+        assert run(*command, "--missing", codes).exit_code == 0
+        assert sb.load_result(tmp_path / "result.json").params.to_dict() == pytest.approx(expected)
+
+
+def test_items_and_clicks_are_a_bandit_log_only_beside_propensities(tmp_path):
+    log = pd.DataFrame({"item_id": [1, 2] * 50, "click": [0, 0, 0, 1] * 25, "propensity_score": 0.5})
+    log.to_csv(tmp_path / "log.csv")
+    assert "Using ArmOLS" in run("analyze", tmp_path / "log.csv", "--out", tmp_path).output
+    assert sb.load_result(tmp_path / "result.json").params.tolist() == [0, 0.5]
+    log.drop(columns="propensity_score").to_csv(tmp_path / "log.csv")
+    assert "no rating column" in run("analyze", tmp_path / "log.csv", "--out", tmp_path).output
+
+
+def test_a_fallback_names_the_columns_that_it_lacked(tmp_path):
+    market().log[["item", "rating"]].assign(rater=1).to_csv(tmp_path / "log.csv", index=False)
+    said = " ".join(run("analyze", tmp_path / "log.csv", "--out", tmp_path).output.split())
+    assert "lacks these columns: user, rank" in said and "'rater' is one, name it, as with --user" in said

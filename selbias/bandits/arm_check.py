@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from functools import partial
 
-import numba
 import numpy as np
 from scipy import special
 
@@ -15,6 +14,7 @@ from selbias.bandits.design import Design, term_names
 from selbias.bandits.sums import Sums
 from selbias.bandits.weights import effective_rows
 from selbias.checks import Check, has_power, judge
+from selbias.compiled import compiled
 from selbias.linalg import backward_solve, cholesky, forward_solve
 from selbias.logs.bandit import BanditLog
 
@@ -96,7 +96,7 @@ def _z_scores(sums: Sums, robust: bool) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _partial_correlations(grams: np.ndarray, basis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """The fits of the indicators, then the covariates; the residuals' products and correlations; the rank."""
     arms, count = len(grams), grams.shape[1] - 1 - basis

@@ -7,11 +7,11 @@ sums here add up over blocks, so a frame, a folder, a cluster and the online pol
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import pandas as pd
 
 from selbias.bandits.design import Design, fill
+from selbias.compiled import compiled
 from selbias.logs.batch import Batch
 from selbias.summaries import Tally, add_rows
 
@@ -83,7 +83,7 @@ def _sweep(
             _add_tiles(raw, starts, targets, *recipe, directions, weighted, pairs, columns, own)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _add_tiles(
     raw: np.ndarray,
     starts: np.ndarray,
@@ -111,7 +111,7 @@ def _add_tiles(
                 _add_pairs(u[:columns], residuals, stop - start, pairs, sums[group])
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _residuals(
     weight: np.ndarray,
     offset: float,
@@ -138,7 +138,7 @@ def _residuals(
             residuals[i, row] *= weight[row]
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _add_pairs(u: np.ndarray, residuals: np.ndarray, rows: int, pairs: np.ndarray, sums: np.ndarray) -> None:
     scale = np.empty(rows)
     for pair, (i, j) in enumerate(pairs):
@@ -150,7 +150,7 @@ def _add_pairs(u: np.ndarray, residuals: np.ndarray, rows: int, pairs: np.ndarra
             _add_scaled(u, scale, sums[pair])
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _add_scaled(u: np.ndarray, scale: np.ndarray, gram: np.ndarray) -> None:
     """``gram += Σ scale u u′``, in blocks of 3 by 3: as many sums as fit in the processor's registers."""
     last = len(u) - 1
@@ -171,7 +171,7 @@ def _add_scaled(u: np.ndarray, scale: np.ndarray, gram: np.ndarray) -> None:
                     gram[across, down] = gram[down, across]
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath={"reassoc", "contract"})
 def _add_powers(residuals: np.ndarray, rows: int, cells: np.ndarray, sums: np.ndarray) -> None:
     """To each row's cell or, if there are no cells, to the first."""
     for row, cell in enumerate(cells):
@@ -187,7 +187,7 @@ def _add_powers(residuals: np.ndarray, rows: int, cells: np.ndarray, sums: np.nd
         sums[0, i, 1] += fourths
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _add_to_cells(u: np.ndarray, residuals: np.ndarray, cells: np.ndarray, sums: np.ndarray) -> None:
     _, count, columns = sums.shape
     products = np.empty((len(cells), count * columns))

@@ -14,11 +14,11 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-import numba
 import numpy as np
 
 from selbias import limits
 from selbias.bandits.basis import Atom, expansion
+from selbias.compiled import compiled
 from selbias.errors import LogError, listing
 from selbias.logs.terms import Variable, term_names
 from selbias.summaries import Distribution
@@ -202,7 +202,7 @@ class Design:
         return u
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def fill(
     raw: np.ndarray, start: int, stop: int, atoms: np.ndarray, factors: np.ndarray, u: np.ndarray
 ) -> None:
@@ -222,6 +222,6 @@ def fill(
             u[column, row] *= _atom(raw[source, np.uintp(start + row)], low, high, centre)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _atom(value: float, low: float, high: float, centre: float) -> float:
     return (value == low) * 1.0 if low == high else min(max(value, low), high) - centre

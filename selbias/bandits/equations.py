@@ -7,10 +7,10 @@ group, column of u, output.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from selbias.bandits.design import Design, Model
+from selbias.compiled import compiled
 from selbias.errors import AssumptionError
 from selbias.linalg import independent, regress, whitening
 
@@ -164,7 +164,7 @@ class TwoStage:
         self.ols = Estimate(coefficients[1], regressors, self.to_params)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _solve(
     moments: np.ndarray, products: np.ndarray, left: np.ndarray, axes: np.ndarray, correlations: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -4,10 +4,10 @@ Regress the 2SLS residuals on the covariates. Within an arm that gives OLS − 2
 the bias that OLS would have even with random arms. The self-fulfilling bias is the difference.
 """
 
-import numba
 import numpy as np
 
 from selbias.bandits.sums import Sums
+from selbias.compiled import compiled
 from selbias.linalg import regress
 
 
@@ -18,7 +18,7 @@ def self_fulfilling_bias(sums: Sums, coefficients: np.ndarray, bias: np.ndarray)
     return (bias.reshape(len(free), -1) - design.uncentring @ at_random).ravel()
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _pooled_fit(
     grams: np.ndarray, columns: np.ndarray, free: np.ndarray, coefficients: np.ndarray
 ) -> np.ndarray:

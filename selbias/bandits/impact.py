@@ -12,8 +12,9 @@ Its variance is c′V c plus a term for how c moves with b, by Stein's second-or
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from selbias.compiled import compiled
 
 # τ. The arms are picked as if from four fifths of the log.
 _BLUR = 0.5
@@ -63,7 +64,7 @@ def gain(
     return Gain((mean * coefficients).sum() - optimism, np.sqrt(variances[0] + variances[1:].mean()))
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _add_switches(
     covariates: np.ndarray,
     logged: np.ndarray,

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from scipy import linalg
 
@@ -19,6 +18,7 @@ from selbias.bandits.result import BanditResult
 from selbias.bandits.strength import Strength, StrengthTest
 from selbias.bandits.sums import Sums
 from selbias.checks import Check, check_clusters
+from selbias.compiled import compiled
 from selbias.linalg import whitening
 from selbias.logs.grades import Grades, onto
 
@@ -141,7 +141,7 @@ def _unweighted(fit: TwoStage, grams: np.ndarray) -> Estimate:
     return Estimate(ols.estimate().coefficients, fit.ols.maps, fit.to_params @ scaling @ scaling.mT)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _errors(own: np.ndarray, naive: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Standard errors of an estimate and of its difference from the naive one, from their sensitivities.
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 
-import numba
 import numpy as np
 from scipy import special
 
@@ -12,6 +11,7 @@ from selbias.bandits.equations import TwoStage
 from selbias.bandits.strength import WEAK_F, Strength, score_tail
 from selbias.bandits.sums import Sums
 from selbias.checks import BIAS_LEVEL, Check, chi2_tail, has_power, judge, note
+from selbias.compiled import compiled
 from selbias.errors import listing
 from selbias.linalg import quadratic, redundant, regress
 
@@ -125,7 +125,7 @@ def _endogeneity(statistic: float, pvalue: float) -> Check:
     return Check("endogeneity", "info", float(statistic), min(1.0, float(pvalue)), message)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _left_by_regressors(
     correlations: np.ndarray, regressor_moments: np.ndarray, covariances: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,10 +7,10 @@ the blocks that changed are recomputed. `Equations.joint` defines the same block
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from selbias.bandits.design import Design, Model, fill
+from selbias.compiled import compiled
 from selbias.linalg import backward_solve, cholesky, forward_solve, regress
 
 
@@ -58,14 +58,14 @@ class Learner(NamedTuple):
         )
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def row_of(learner: Learner, raw: np.ndarray, column: int) -> np.ndarray:
     u = np.empty((len(learner.factors), 1))
     fill(raw, column, column + 1, learner.atoms, learner.factors, u)
     return u.reshape(-1)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def expected_reward(learner: Learner, u: np.ndarray, arm: int) -> float:
     reward, slot = learner.offsets[arm], learner.slots[arm]
     if slot >= 0:
@@ -74,7 +74,7 @@ def expected_reward(learner: Learner, u: np.ndarray, arm: int) -> float:
     return reward
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def greedy_arm(learner: Learner, raw: np.ndarray, available: np.ndarray) -> int:
     u, best, best_reward = row_of(learner, raw, 0), available[0], -np.inf
     for arm in available:
@@ -84,7 +84,7 @@ def greedy_arm(learner: Learner, raw: np.ndarray, available: np.ndarray) -> int:
     return best
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def update(
     learner: Learner, raw: np.ndarray, column: int, arm: int, own: bool, refit: bool, keep_own: bool
 ) -> None:
@@ -106,7 +106,7 @@ def update(
         _solve(learner, keep_own)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _project_condensed(learner: Learner) -> None:
     """Every row moves the first stage behind these blocks."""
     fitted = np.empty((0, 0))
@@ -122,7 +122,7 @@ def _project_condensed(learner: Learner) -> None:
             _project_own(learner, arm, fitted)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _project_own(learner: Learner, arm: int, mixes: np.ndarray) -> None:
     """The instruments are the given ones times `mixes`."""
     gram, count = learner.grams[len(learner.slots) + arm], mixes.shape[1]
@@ -143,7 +143,7 @@ def _project_own(learner: Learner, arm: int, mixes: np.ndarray) -> None:
     _project(instruments, moments, learner.own[arm])
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _project_shared(learner: Learner) -> None:
     size, responses = learner.basis, learner.responses
     instruments, moments = np.zeros((size, size)), np.zeros((size, len(learner.shared)))
@@ -158,7 +158,7 @@ def _project_shared(learner: Learner) -> None:
     _project(instruments, moments, learner.shared)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _project(instruments: np.ndarray, moments: np.ndarray, result: np.ndarray) -> None:
     """``result = moments′ instruments⁻¹ moments``."""
     root = np.empty((len(moments), len(moments)))
@@ -172,7 +172,7 @@ def _project(instruments: np.ndarray, moments: np.ndarray, result: np.ndarray) -
             result[i, j] = result[j, i] = total
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _solve(learner: Learner, keep_own: bool) -> None:
     """Solve for the change, so that a coefficient that the rows do not identify keeps its last value."""
     normal, coefficients, root = learner.shared.copy(), learner.coefficients, learner.root

@@ -220,12 +220,17 @@ class IVGreedy:
     @classmethod
     def load(cls, path: str | os.PathLike) -> "IVGreedy":
         """Resume a policy that `save` wrote."""
-        saved = storage.read_document(path, FORMAT, FORMAT_VERSION)
+        with storage.reading_document(path, FORMAT, FORMAT_VERSION) as saved:
+            return cls._from_document(saved)
+
+    @classmethod
+    def _from_document(cls, saved: dict[str, Any]) -> "IVGreedy":
         policy = cls(saved["arms"], known=dict(saved["known"]), **saved["settings"])
         policy._random.bit_generator.state = saved["random_state"]
         policy._sizes, policy._recent = saved["sizes"], saved["recent"]
         policy._awaited = {tuple(key): count for key, count in saved["awaited"]}
-        if design := saved.get("design"):
+        if saved.keys() & {"design", "learned", "moments"}:
+            design = saved["design"]
             kinds = {"atoms": float, "offsets": float, "factors": np.intp, "regressors": np.intp}
             policy._design = Design(
                 **design | {name: np.array(design[name], dtype=kind) for name, kind in kinds.items()}

@@ -8,13 +8,13 @@ Cragg-Donald statistic when errors are unadjusted). In canonical form Z′X d = 
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import special
 
 from selbias.bandits.covariance import Meat, own_pairs
 from selbias.bandits.crossproducts import Request
 from selbias.bandits.equations import TwoStage
+from selbias.compiled import compiled
 from selbias.linalg import quadratic
 
 WEAK_F = 10
@@ -73,7 +73,7 @@ class StrengthTest:
         return Strength(rank, score_tail(rank, self.dof, clusters), f, self.dof, weak.ravel().nonzero()[0])
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _first_stages(
     correlations: np.ndarray,
     to_params: np.ndarray,
@@ -103,7 +103,7 @@ def _first_stages(
     return combinations, plain_f, endogeneity
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _tests(
     correlations: np.ndarray, combinations: np.ndarray, tested: np.ndarray, columns: int, wald: bool
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -121,7 +121,7 @@ def _tests(
     return moments, residuals
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _beyond_the_others(moments: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each test's moments and their covariance, for the instrument that predicts X d and the spare ones."""
     equations, tests, size = moments.shape
@@ -145,7 +145,7 @@ def _beyond_the_others(moments: np.ndarray, covariances: np.ndarray) -> tuple[np
     return kept.reshape(-1, count), covariance.reshape(-1, count, count)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _robust_f(
     statistics: np.ndarray,
     tested: np.ndarray,

@@ -21,6 +21,9 @@ def seeds_from(seed: int | None, replications: int) -> list[int]:
 def run_all(
     work: Callable[..., Outcome], jobs: Sequence[tuple[Any, ...]], n_jobs: int, task: str
 ) -> list[Outcome]:
-    return list(
-        track(Parallel(n_jobs, return_as="generator")(delayed(work)(*job) for job in jobs), task, len(jobs))
-    )
+    try:
+        parallel = Parallel(n_jobs, return_as="generator")
+    except ValueError:
+        # The multiprocessing backend gives all its results at the end.
+        parallel = Parallel(n_jobs)
+    return list(track(parallel(delayed(work)(*job) for job in jobs), task, len(jobs)))

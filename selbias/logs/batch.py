@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from selbias.compiled import compiled
 
 # A chunk stays in the processor's cache.
 _CHUNK = 42_040
@@ -61,7 +62,7 @@ class Batch:
         return Chunk(raw, np.array([0, *accumulate(sizes)]), order)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _gather(column: np.ndarray, order: np.ndarray, raw: np.ndarray, position: int) -> None:
     for row in range(len(order)):
         raw[position, row] = column[np.uintp(order[row])]

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-import numba
 import numpy as np
 
+from selbias.compiled import compiled
 from selbias.logs.columns import Field, codes
 from selbias.summaries import frozen
 
@@ -83,7 +83,7 @@ def onto(scale: tuple[float, float], means: np.ndarray) -> np.ndarray:
     return means if scale == UNBOUNDED else means.round(14).clip(*scale) + 0.0
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _count(column: np.ndarray, seen: np.ndarray) -> bool:
     """Count each value at its place on the grid, and stop at the first that has none."""
     for value in column:

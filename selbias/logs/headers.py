@@ -19,6 +19,7 @@ USUAL_NAMES = {
     "reward": "rewards outcome, click",
     "propensity": "propensityscore pscore",
 }
+_KNOWN = {*USUAL_NAMES, *" ".join(USUAL_NAMES.values()).replace(",", "").split()}
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -38,6 +39,11 @@ def find(header: Sequence[Hashable], name: Hashable) -> Hashable | None:
             "Name the one you mean, or remove the repeat."
         )
     return matches[0] if matches else None
+
+
+def count_roles(names: Sequence[Hashable]) -> int:
+    """How many of the `names` are a role's own or usual name."""
+    return len(_KNOWN.intersection(map(_plain, names)))
 
 
 def spells(header: Sequence[Hashable], name: str) -> bool:

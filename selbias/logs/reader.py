@@ -14,7 +14,7 @@ from selbias.errors import LogError
 from selbias.logs import rows
 from selbias.logs.columns import Unsettled, settle, specimens
 from selbias.logs.rows import Fields, Rows
-from selbias.logs.sources.source import Block, Source
+from selbias.logs.sources.source import Block, Source, only
 from selbias.parallel import THREADS, in_parallel
 from selbias.summaries import merge_all
 
@@ -89,9 +89,7 @@ def read_whole(source: Source, fields: Fields, needed_by: str) -> tuple[Block, R
 
 def read_block(block: Block, fields: Fields) -> Rows:
     """For a block that is the whole log."""
-    return Reader(Source([], lambda *_: iter([block]), in_memory=True), fields).reduce(
-        lambda read: read, max, ""
-    )
+    return Reader(Source([], partial(only, block), in_memory=True), fields).reduce(lambda read: read, max, "")
 
 
 def _summarise(summarise: Callable[[Rows], Any], fields: Fields, on_cluster: bool, block: Block) -> list[Any]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numba
 import numpy as np
 
 from selbias.checks import gaps_caveat
+from selbias.compiled import compiled
 from selbias.errors import LogError
 from selbias.logs.columns import Field, Labels
 from selbias.logs.grades import Grades
@@ -154,7 +154,7 @@ def _whole_visits(block: Block, rows: Rows, event: Field) -> Rows:
     return rows.only(whole, "rest of an incomplete visit")
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _order_within_visits(
     order: np.ndarray,
     starts: np.ndarray,

@@ -11,9 +11,10 @@ curvature of φ/Φ across the posterior of x. And ∂m/∂d is a multiple of v.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import special
+
+from selbias.compiled import compiled
 
 FAMILIES = ("gumbel", "normal")
 STANDARD_DEVIATION = {"gumbel": np.pi / np.sqrt(6), "normal": 1.0}
@@ -75,7 +76,7 @@ def spread_scores(
     return curvature * STANDARD_DEVIATION[family] ** 2
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _gumbel(
     index: np.ndarray,
     starts: np.ndarray,
@@ -100,7 +101,7 @@ def _gumbel(
         by_visit[0, visit], by_visit[1, visit], by_visit[2, visit] = log_chance, -log_chance, -1.0
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _log_cdf(table: np.ndarray, z: float) -> tuple[float, float, float]:
     """log Φ(z) and its first two derivatives, by Taylor series from the nearest grid point."""
     z = min(z, _HIGHEST)
@@ -111,7 +112,7 @@ def _log_cdf(table: np.ndarray, z: float) -> tuple[float, float, float]:
     return value, first + step * (second + step * third / 2), second + step * third
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _normal(
     index: np.ndarray,
     starts: np.ndarray,
@@ -171,7 +172,7 @@ def _normal(
         )
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def information_times(
     change: np.ndarray, starts: np.ndarray, taken: np.ndarray, w: np.ndarray, v: np.ndarray
 ) -> np.ndarray:

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse import csgraph
+
+from selbias.compiled import compiled
 
 # Up to these sizes C is inverted exactly. Past them its diagonal comes from the Schur complement's.
 _EXACT_SIDE = 500
@@ -285,7 +286,7 @@ class _System:
         return market, 1 - self.totals / ratings.clip(1e-300)[market]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _subtract_pairs(
     starts: np.ndarray, columns: np.ndarray, counts: np.ndarray, weights: np.ndarray, matrix: np.ndarray
 ) -> None:
@@ -297,7 +298,7 @@ def _subtract_pairs(
                 target[columns[j]] -= scaled * counts[j]
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@compiled(fastmath=True)
 def _sum_pairs(starts: np.ndarray, columns: np.ndarray, counts: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """The diagonal of ``N matrix N′``."""
     sums = np.zeros(len(starts) - 1)

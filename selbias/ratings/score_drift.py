@@ -5,10 +5,10 @@ Only the second part belongs in a rating. The standing is measured by the item's
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from selbias.checks import FAIL_LEVEL, two_sided
+from selbias.compiled import compiled
 from selbias.logs.slates import Slates
 from selbias.ratings.histories import Histories
 
@@ -51,7 +51,7 @@ class Drift:
         return weights
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _standing(
     visits: np.ndarray, starts: np.ndarray, item: np.ndarray, score: np.ndarray, items: int
 ) -> np.ndarray:

@@ -4,13 +4,13 @@ Counted once for each variant, a review makes its author look perfectly consiste
 to vanish, and one rating seems to pin an item down.
 """
 
-import numba
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
 from selbias.checks import Check, note
+from selbias.compiled import compiled
 from selbias.errors import listing
 from selbias.logs.grades import Grades
 from selbias.ratings.mixed_model import CrossedFit
@@ -97,7 +97,7 @@ def _candidates(table: sparse.csr_array) -> np.ndarray:
     return np.unique(found[:, first != second], axis=1)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _least_hashes(
     starts: np.ndarray, items: np.ndarray, rating_bits: np.ndarray, mixers: np.ndarray, least: np.ndarray
 ) -> None:
@@ -109,7 +109,7 @@ def _least_hashes(
                 least[items[slot], order] = min(least[items[slot], order], review * mixers[order])
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _compare(
     starts: np.ndarray,
     users: np.ndarray,

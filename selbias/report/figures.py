@@ -7,12 +7,13 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from selbias.report.style import CORRECTED, GUIDE, NAIVE, axes, literal
+from selbias.report.style import CORRECTED, GUIDE, NAIVE, axes, literal, without_tex
 from selbias.results import BernoulliResult, RatingResult, Result
 
 MOST_LABELLED = 25
 
 
+@without_tex
 def estimates(result: Result, ax: Axes | None = None) -> Axes:
     """Naive against corrected estimates with 95% intervals: a row each if they are few, a scatter if many."""
     lower, upper = result.conf_int().to_numpy().T
@@ -73,6 +74,7 @@ def estimates(result: Result, ax: Axes | None = None) -> Axes:
     return _with_caveat(ax, result)
 
 
+@without_tex
 def rank_movement(result: RatingResult, ax: Axes | None = None, most: int = 12) -> Axes:
     """The items that the correction moves furthest in the ranking."""
     moves, ax = result.rank_movement().head(most), axes(ax)
@@ -96,6 +98,7 @@ def rank_movement(result: RatingResult, ax: Axes | None = None, most: int = 12) 
     return ax
 
 
+@without_tex
 def chosen_ranks(result: BernoulliResult, ax: Axes | None = None) -> Axes:
     """The share of choices at each rank, against the fitted law."""
     observed, fitted, ax = result.rank_counts, result.fitted_rank_counts, axes(ax)

@@ -143,7 +143,7 @@ def _figure(draw: Callable[..., Any], subject: Any, caption: str) -> dict[str, s
     figure, image = Figure(figsize=(5.4, 4.2), layout="constrained"), io.BytesIO()
     # The browser sets the text, so it has the glyphs that matplotlib's own font lacks.
     with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "selbias"}),
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "selbias", "text.usetex": False}),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -9,12 +9,13 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from selbias.diagnostics.study import OVERALL, Study
-from selbias.report.style import GUIDE, axes, colours, literal
+from selbias.report.style import GUIDE, axes, colours, literal, without_tex
 from selbias.report.text import at_largest_size
 
 _Z_RANGE = 6
 
 
+@without_tex
 def qq(studentised: Study | Mapping[Any, Any], ax: Axes | None = None) -> Axes:
     """Quantiles of studentised estimates, from a study or by name, against those of N(0, 1)."""
     ax, samples = axes(ax), _samples(studentised)
@@ -40,6 +41,7 @@ def qq(studentised: Study | Mapping[Any, Any], ax: Axes | None = None) -> Axes:
     return ax
 
 
+@without_tex
 def density(studentised: Study | Mapping[Any, Any], ax: Axes | None = None) -> Axes:
     """Densities of studentised estimates, from a study or by name, against N(0, 1)."""
     ax, samples, edges = axes(ax), _samples(studentised), np.linspace(-_Z_RANGE, _Z_RANGE, 41)
@@ -64,6 +66,7 @@ def density(studentised: Study | Mapping[Any, Any], ax: Axes | None = None) -> A
     return ax
 
 
+@without_tex
 def coverage(study: Study, ax: Axes | None = None) -> Axes:
     """Each estimator's coverage: a dot for each parameter, and a diamond overall."""
     ax, table = axes(ax), at_largest_size(study.performance.reset_index())
@@ -100,6 +103,7 @@ def coverage(study: Study, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@without_tex
 def bias_by_size(study: Study, ax: Axes | None = None) -> Axes:
     """Each estimator's RMSE, and the root mean square of its parameters' biases, against the log's size."""
     rates, ax, table = study.convergence["rate"], axes(ax), study.performance.reset_index()
@@ -124,6 +128,7 @@ def bias_by_size(study: Study, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@without_tex
 def regret(paths: Mapping[Any, Any], ax: Axes | None = None) -> Axes:
     """Mean cumulative regret, with a 95% band for the mean. `paths` gives each name a run, or a
     list of runs or arrays.

@@ -2,13 +2,17 @@
 
 from typing import Any
 
+import matplotlib
 import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.text import Text
 
 from selbias.report.text import label
 
 PALETTE = sns.color_palette("colorblind")
 CORRECTED, NAIVE, GUIDE = PALETTE[0], PALETTE[1], "0.45"
+# TeX would run users' labels as commands, and may not be installed.
+without_tex = matplotlib.rc_context({"text.usetex": False})
 
 
 def axes(ax: Axes | None, height: float = 4.2) -> Axes:
@@ -16,6 +20,8 @@ def axes(ax: Axes | None, height: float = 4.2) -> Axes:
         from matplotlib import pyplot
 
         ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+    for text in ax.findobj(Text):
+        text.set_usetex(False)
     sns.despine(ax=ax)
     return ax
 

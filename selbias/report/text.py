@@ -119,7 +119,7 @@ def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = No
     finding = [result.caveat, *finding, doubts, result.assumes]
     if any(check.status == "fail" for check in result.findings):
         finding.insert(0, "A check failed, so do not rely on these numbers.")
-    caption = "Estimates with 95% intervals; bias is naive − estimate."
+    caption = "Estimates with 95% intervals; bias is naive less estimate."
     if len(table) > most_rows:
         table = table.iloc[np.argsort(-result.counts, kind="stable")[:most_rows]]
         caption += f" These are the {most_rows} of {len(result.estimates):,} {things} with the most rows."
@@ -270,7 +270,7 @@ def summarise_study(study: "Study") -> Summary:
     ]
     if "size" in study.fits and study.fits["size"].nunique() > 1:
         finding.append(f"These are for logs of size {study.fits['size'].max():,}.")
-        tables.append(Table("The power of T at which RMSE falls; −0.5 is 1/√T.", study.convergence))
+        tables.append(Table("The power of T at which RMSE falls; -0.5 is 1/sqrt(T).", study.convergence))
     reasons = study.fits[study.fits["status"] != "fitted"].drop_duplicates(["estimator", "status"])
     facts = {
         f"{label(row.estimator)} {row.status}, as in replication {row.replication}": str(row.message)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numba
 import numpy as np
 import pandas as pd
 
@@ -13,6 +12,7 @@ from selbias.bandits.base import distributions
 from selbias.bandits.design import Design, Model, known_rewards
 from selbias.bandits.joint import joint_design
 from selbias.bandits.policy import centred_on, default_exploration, fewest_random_rows
+from selbias.compiled import compiled
 from selbias.errors import require_one_of
 from selbias.linalg import forward_solve
 from selbias.logs.batch import Batch
@@ -211,7 +211,7 @@ def _learn(
     return preferred, beliefs.reshape(len(arm), -1)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _play(
     learner: online.Learner,
     raw: np.ndarray,
@@ -248,7 +248,7 @@ def _play(
             beliefs[step, term] = learner.coefficients[term]
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _leverage(learner: online.Learner, u: np.ndarray, arm: int) -> float:
     covariates = np.zeros((len(learner.root), 1))
     for term in range(len(learner.responses) - 1):

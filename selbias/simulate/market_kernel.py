@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from selbias.compiled import compiled
 
 AVERAGE, UCB, THOMPSON, BERNOULLI, RELATIVE, ORACLE = range(6)
 ITEM, RANK, REACH = range(3)
@@ -36,7 +37,7 @@ class Draws(NamedTuple):
     """Uniform numbers that pick a random slate."""
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def play(
     rules: Rules,
     draws: Draws,
@@ -105,7 +106,7 @@ def play(
             beliefs[chosen] = _belief(rules, quality[chosen], totals[chosen], counts[chosen])
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _belief(rules: Rules, quality: float, total: float, count: float) -> float:
     if rules.server == ORACLE:
         return quality
@@ -113,7 +114,7 @@ def _belief(rules: Rules, quality: float, total: float, count: float) -> float:
     return total / max(count, 1) + bonus
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled()
 def _offer(
     rules: Rules,
     draws: Draws,
@@ -154,7 +155,7 @@ def _offer(
         scores[item] = -np.inf
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _largest(scores: np.ndarray) -> float:
     top = -np.inf
     for item in range(len(scores)):
@@ -163,7 +164,7 @@ def _largest(scores: np.ndarray) -> float:
     return top
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _above(scores: np.ndarray, level: float) -> int:
     count = 0
     for item in range(len(scores)):
@@ -171,7 +172,7 @@ def _above(scores: np.ndarray, level: float) -> int:
     return count
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@compiled(inline="always")
 def _rank(scores: np.ndarray, item: int) -> int:
     """Tied items are shown in the order of the catalogue."""
     rank, own = 1, scores[item]

@@ -21,7 +21,7 @@ from selbias.logs.columns.numbers import BadCells, Notation, forbid
 
 Kind = Literal["number", "rating", "flag", "rank", "probability", "time", "label", "category", "covariate"]
 _LABELS = ("label", "category")
-_DECLARED = "a category by its type"
+_DECLARED = "categories"
 
 
 class Field(NamedTuple):
@@ -102,7 +102,7 @@ def settle(cells: set[Any], field: Field) -> Field:
         names = [word for word in words if word not in numbers.FLAGS or not is_binary]
         names += filter(numbers.is_padded, cells)
         if names or headers.looks_like_postcode(name):
-            why = f" It holds {names[0]!r} among numbers." if names and len(words) < len(cells) else ""
+            why = f" It is not read as numbers since it holds {names[0]!r}." if names else ""
             return field._replace(kind="category", why_category=why)
         if headers.looks_like_id(name) and not is_binary:
             raise LogError(

@@ -28,9 +28,12 @@ def landmarks(ratings: np.ndarray) -> Counter[float]:
 def refuse_codes(field: Field, counts: Counter[float], rows: int, are_grades: bool) -> None:
     """`counts` are of every grade, or else `landmarks`. Once codes are stated, only far ones are refused."""
     is_wary = field.missing is None and rows >= _FEWEST_ROWS
-    codes = [0.0] if is_wary and not are_grades and counts[0] > max(rows / 5, _FEWEST_ROWS) else []
+    codes: list[float] = []
     while apart := _apart(sorted(counts.keys() - set(codes)), counts, are_grades, is_wary):
         codes += apart
+    rest = counts.keys() - set(codes)
+    if is_wary and not are_grades and 0 in rest and max(rest) > 1 and counts[0] > max(rows / 5, _FEWEST_ROWS):
+        codes.append(0)
     if codes and field.missing != ():
         shown = ",".join(f"{code:.0f}" for code in sorted(codes))
         count = sum(counts[code] for code in codes)

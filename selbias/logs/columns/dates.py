@@ -55,7 +55,7 @@ def settle(some: set[str], name: Hashable) -> str:
 def to_seconds(text: pa.Array, order: str) -> np.ndarray:
     written = pc.utf8_upper(_year_first(text, order)).to_pandas()
     values, left = np.full(len(text), np.nan), np.asarray(text.is_valid())
-    forbid(matches(text, r"^[\d.,]*$|^\d\d?[/-]\d\d?(\s|$)"), "must hold dates, with their year")
+    forbid(matches(text, r"^-?\d*[.,]?\d*$|^\d\d?[/-]\d\d?(\s|$)"), "must hold dates, with their year")
     with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore"):
         # From the quickest to the most lenient. None of them has a day and a month left to confuse.
         for spelling in ("ISO8601", None, "mixed"):

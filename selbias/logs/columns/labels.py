@@ -67,7 +67,7 @@ def settle(values: set[Any], untyped: bool, name: Hashable) -> dict[Any, Any]:
             f"Column {name!r} holds ids that a float has rounded, such as {rounded[0]}, so that several may "
             "have become one. Export them as whole numbers or as text."
         )
-    keys: dict[Any, Any] = {value: spelling(value) for value in values}
+    keys = {value: spelling(value) for value in values}
     # Among numbers NA is a gap, and among names it may be Namibia. "none" is a likely arm beside either.
     gaps = {key for key in keys.values() if key.lower() in GAPS and key != "none"}
     if not (others := set(keys.values()) - gaps) or not all(map(is_number, others)):
@@ -75,11 +75,13 @@ def settle(values: set[Any], untyped: bool, name: Hashable) -> dict[Any, Any]:
     keys = {value: key for value, key in keys.items() if key not in gaps}
     # Text becomes integers only if all of it can, so that 007 and 7 stay apart.
     if all(map(_WHOLE.fullmatch, keys.values())):
-        keys = {value: int(Decimal(key)) for value, key in keys.items()}
-        if untyped or not all(isinstance(value, str) for value in keys):
-            return dict.fromkeys(values) | keys
+        whole = {value: int(Decimal(key)) for value, key in keys.items()}
+        if untyped or not all(isinstance(value, str) for value in whole):
+            return dict.fromkeys(values) | whole
+        if len(set(whole.values())) < len(whole):
+            return dict.fromkeys(values) | {value: str(number) for value, number in whole.items()}
     twins = Counter(keys.values())
-    labels = {value: str(key) if untyped or twins[key] > 1 else value for value, key in keys.items()}
+    labels = {value: key if untyped or twins[key] > 1 else value for value, key in keys.items()}
     return dict.fromkeys(values) | labels
 
 

@@ -1,6 +1,7 @@
 """Every kind of log, opened by its library as blocks of the columns in use."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,7 +70,8 @@ def _open_path(path: Path, encoding: str | None, columns: Sequence[str] | None) 
     file = text.TextFile(path, encoding)
     if not file.head.strip():
         raise LogError("The log is empty.")
-    if not records.START.match(file.head):
+    is_json = records.START.match(file.head) or re.search(r"(?i)\.(nd)?jsonl?(\.\w+)?$", path.name)
+    if not is_json:
         return delimited.open_delimited(file, columns)
     if columns is not None:
         raise LogError(f"{path.name} is JSON, which names its own columns. Leave columns out.")

@@ -37,6 +37,7 @@ def open_delimited(file: TextFile, columns: Sequence[str] | None) -> Source:
         parsed = in_parallel(
             lambda chunk: (chunk, _a_row_a_line(chunk, found, wanted, numbers)), chunks, THREADS
         )
+        chunk = b""
         for chunk, table in parsed:
             if table is not None:
                 frame, line = to_frame(table, line), line + len(table)
@@ -44,6 +45,7 @@ def open_delimited(file: TextFile, columns: Sequence[str] | None) -> Source:
                 following = chain([chunk], (chunk for chunk, _ in parsed))
                 frame, line = _any_rows(following, line, found, wanted, file.path.name)
             yield Block(frame, "line")
+        layout.refuse_total(chunk[-20_000:].decode(errors="replace").splitlines(), file.path.name)
 
     return Source(list(found.names), read, untyped=found.names, decimal_comma=found.decimal_comma)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from selbias.errors import LogError
+from selbias.logs import headers
 from selbias.logs.columns.numbers import GAPS
 
 LOOK_AHEAD = 200
@@ -18,6 +19,7 @@ NO_HEADER = (
     'name them yourself: --columns user,item,rating, or sb.LogFile(path, columns=["user", "item", "rating"]).'
 )
 _THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?\s*")
+_TOTAL = re.compile(r'[\s",;|]*(grand total|totals?|sum|average):?[" ]*[\t,;|]', re.IGNORECASE)
 _LONGEST_CELL = 2**24
 
 
@@ -38,24 +40,32 @@ def split(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
 
 
 def header_row(rows: list[list[str]]) -> int | None:
-    """The row that names the most columns; a title or a note above it names fewer."""
-    is_name = [
-        [cell.strip().lower() not in GAPS and not NUMBER.fullmatch(cell) for cell in row] for row in rows
+    """The row that names the most roles or else the most columns. A title or a note above it names fewer."""
+    numbers = [{column for column, cell in enumerate(row) if NUMBER.fullmatch(cell)} for row in rows]
+    roles = [0 if own else headers.count_roles(row) for row, own in zip(rows, numbers, strict=True)]
+    if max(roles, default=0) >= 2:
+        return roles.index(max(roles))
+    names = [
+        sum(cell.strip().lower() not in GAPS for cell in row) - len(own)
+        for row, own in zip(rows, numbers, strict=True)
     ]
-    names = list(map(sum, is_name))
     if (most := max(names, default=0)) < 2:
         return None
     header = names.index(most)
-    for below, row in enumerate(rows[header + 1 :], header + 1):
-        if numbers := [
-            column for column, cell in enumerate(row[: len(rows[header])]) if NUMBER.fullmatch(cell)
-        ]:
-            # A row with numbers wherever the data have them is data.
-            return None if all(NUMBER.fullmatch(rows[header][column]) for column in numbers) else header
-        # A note as wide as the table is followed by the header, not by numbers.
-        if names[below] == most and row != rows[header] and below < 10:
-            header = below
-    return names.index(most)
+    data = [row for row in range(header + 1, len(rows)) if numbers[row]]
+    if not data or any(names[row] and not numbers[row] for row in range(data[0], len(rows) - 1)):
+        return header
+    # All the data have numbers, so the header is the last wide row above them, unless it is one of them.
+    header = max(row for row in range(header, data[0]) if names[row] == most)
+    return None if numbers[data[0]] <= numbers[header] else header
+
+
+def refuse_total(last_lines: list[str], name: str) -> None:
+    *others, last = ["", *(line for line in last_lines if re.search(r"\w", line))]
+    if _TOTAL.match(last) and not any(map(_TOTAL.match, others)):
+        raise LogError(
+            f"The last row of {name} is a total, and no part of the log. Remove it: {last[:100]!r}."
+        )
 
 
 def layout_of(head: str, columns: Sequence[str] | None) -> Layout:

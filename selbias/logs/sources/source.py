@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,6 +35,11 @@ class Block:
         first = zip(cells.index[:3].tolist(), cells.iloc[:3].tolist(), strict=True)
         shown = ", ".join(f"{self.place} {row} ({listing([value])})" for row, value in first)
         raise LogError(f"Column {column!r} {problem}: {shown}{' and more' * (len(cells) > 3)}.")
+
+
+def only(block: Block, *_: object) -> Iterator[Block]:
+    """Reads a source that is one block."""
+    yield block
 
 
 @dataclass(frozen=True)
@@ -95,4 +101,4 @@ class Source:
 
     def holding(self, block: Block) -> "Source":
         """This source with other rows, which come in one piece."""
-        return replace(self, read=lambda *_: iter([block]), rows=None, in_memory=True)
+        return replace(self, read=partial(only, block), rows=None, in_memory=True)

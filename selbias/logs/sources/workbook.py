@@ -1,12 +1,13 @@
 """Excel and OpenDocument workbooks."""
 
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from selbias.errors import LogError, listing
 from selbias.logs.sources import layout
-from selbias.logs.sources.source import Block, Source
+from selbias.logs.sources.source import Block, Source, only
 
 
 def open_workbook(path: Path) -> Source:
@@ -27,7 +28,8 @@ def open_workbook(path: Path) -> Source:
     [(name, row)] = tables.items()
     names, cells = sheets[name].iloc[row].tolist(), sheets[name].iloc[row + 1 :]
     cells = cells.set_axis(names, axis=1).set_axis(cells.index + 1)[(cells != "").any(axis=1).to_numpy()]
-    return Source(names, lambda wanted, _: iter([Block(cells[wanted])]), in_memory=True, untyped=names)
+    layout.refuse_total([*map("\t".join, cells[-layout.LOOK_AHEAD :].to_numpy())], path.name)
+    return Source(names, partial(only, Block(cells)), in_memory=True, untyped=names)
 
 
 def _as_text(cell: object) -> str:
