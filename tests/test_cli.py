@@ -183,3 +183,8 @@ def test_a_fallback_names_the_columns_that_it_lacked(tmp_path):
     market().log[["item", "rating"]].assign(rater=1).to_csv(tmp_path / "log.csv", index=False)
     said = " ".join(run("analyze", tmp_path / "log.csv", "--out", tmp_path).output.split())
     assert "lacks these columns: user, rank" in said and "'rater' is one, name it, as with --user" in said
+
+
+def test_a_required_option_is_asked_for():
+    refused = run("analyze", DATA / "ratings.csv")
+    assert refused.exit_code == 2 and "Missing option" in refused.stderr

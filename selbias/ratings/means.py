@@ -54,9 +54,8 @@ def _pooled_variance(
 ) -> tuple[float, float]:
     """With its degrees of freedom. Popular items count no more than others, since thin ones borrow it."""
     if squares.any():
-        return float(np.average(squares / np.maximum(dof, 1), weights=np.minimum(dof, _THIN))), float(
-            dof.sum()
-        )
+        variance = np.average(squares / np.maximum(dof, 1), weights=np.minimum(dof, _THIN))
+        return float(variance), float(dof.sum())
     if step and dof.any():
         return 0.0, float(dof.sum())
     # No item shows any spread, so the spread between items is all there is to go by.

@@ -19,6 +19,16 @@ def draw(kind: str, rows: int, seed: int = 0) -> pd.DataFrame:
     if kind == "bandit":
         log = sb.simulate.bandit("two-arm", rows, policy="oracle", seed=seed).log
         return log.drop(columns=["randomized", "propensity"])
+    if kind == "stars":
+        random = np.random.default_rng(seed)
+        return pd.DataFrame(
+            {
+                "user": random.integers(1, 160_000, rows),
+                "item": random.zipf(1.2, rows) % 20_000,
+                "rating": random.integers(1, 11, rows) / 2,
+                "timestamp": random.integers(8e8, 16e8, rows),
+            }
+        )
     return sb.simulate.marketplace(np.linspace(0, 1, 50), rows, seed=seed).log[["item", "rating", "rank"]]
 
 
@@ -52,7 +62,7 @@ def from_file(kind: str, rows: int, is_csv: bool) -> Calls:
             "pandas and statsmodels": lambda: by_statsmodels(dense(read(), INSTRUMENTS, by_arm=False)),
         }
     return {
-        "selbias": partial(sb.BernoulliDebiaser().fit, path),
+        "selbias": partial((sb.NaiveMean if kind == "stars" else sb.BernoulliDebiaser)().fit, path),
         "pandas": lambda: read().groupby("item")["rating"].agg(["mean", "sem"]),
     }
 
@@ -80,6 +90,7 @@ def from_dask(rows: int) -> Calls:
 
 
 CASES = {
+    "NaiveMean, CSV of 2M star ratings": partial(from_file, "stars", 2 * 10**6, True),
     **{
         f"{estimator}, {label}": partial(from_file, kind, rows, is_csv)
         for estimator, kind in (("BernoulliDebiaser", "ranks"), ("Joint2SLS", "bandit"))

@@ -54,6 +54,9 @@ def to_frame(table: pa.Table, first_row: int) -> pd.DataFrame:
     for name, column in zip(table.column_names, table.columns, strict=True):
         if column.type == pa.string_view():
             column = column.cast(pa.large_string())
+        elif pa.types.is_dictionary(column.type):
+            # Polars' codes are unsigned, which older pyarrow cannot hand to pandas.
+            column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
         # NumPy would turn integers with gaps into floats, and text into Python objects.
         is_text = column.type in (pa.string(), pa.large_string())
         keep = is_text or (pa.types.is_integer(column.type) and column.null_count)

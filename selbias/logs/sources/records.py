@@ -26,6 +26,7 @@ def open_records(file: TextFile) -> Source:
     header: dict[Hashable, None] = {}
     schemas: list[pa.Schema | None] = []
     for chunk in chunks():
+        chunk.decode()  # older pyarrow takes any bytes for text
         try:
             schemas.append(schema := read_json(pa.BufferReader(chunk)).schema)
             header |= dict.fromkeys(schema.names)
@@ -46,9 +47,7 @@ def open_records(file: TextFile) -> Source:
                 # Text stays text, however much it looks like a date.
                 types |= {name: pa.string() for name in columns if pa.types.is_timestamp(types[name])}
                 options = ParseOptions(explicit_schema=pa.schema(types), unexpected_field_behavior="ignore")
-                table = read_json(pa.BufferReader(chunk), parse_options=options)
-                table.validate(full=True)
-                frame = to_frame(table, first)
+                frame = to_frame(read_json(pa.BufferReader(chunk), parse_options=options), first)
             yield Block(frame, "record")
             first += len(frame)
 
