@@ -7,21 +7,39 @@ from selbias.errors import AssumptionError, LogError
 
 if TYPE_CHECKING:
     from selbias import report, simulate, theory
+    from selbias.analysis import analyze
     from selbias.bandits.arm_ols import ArmOLS
     from selbias.bandits.arm_specific import ArmSpecific2SLS
     from selbias.bandits.joint import Joint2SLS
-    from selbias.bandits.policy import IVGreedy
     from selbias.diagnostics.bootstrap import normality
     from selbias.diagnostics.study import monte_carlo
+    from selbias.loading import load_result
     from selbias.logs.sources import LogFile
-    from selbias.ratings.bernoulli import BernoulliDebiaser
-    from selbias.ratings.choice import ChoiceDebiaser
-    from selbias.ratings.crossed import CrossedEffectsEstimator
+    from selbias.policies.iv_greedy import IVGreedy
+    from selbias.ratings.bernoulli.debiaser import BernoulliDebiaser
+    from selbias.ratings.choice.debiaser import ChoiceDebiaser
+    from selbias.ratings.crossed.estimator import CrossedEffectsEstimator
     from selbias.ratings.naive import NaiveMean
     from selbias.ratings.relative import RelativeFeedbackEstimator
-    from selbias.result_file import load_result
 
 __version__ = "0.1.0"
+# Names load on first use, so that importing selbias costs none of its libraries.
+_HOMES = {
+    "ArmOLS": "bandits.arm_ols",
+    "ArmSpecific2SLS": "bandits.arm_specific",
+    "BernoulliDebiaser": "ratings.bernoulli.debiaser",
+    "ChoiceDebiaser": "ratings.choice.debiaser",
+    "CrossedEffectsEstimator": "ratings.crossed.estimator",
+    "IVGreedy": "policies.iv_greedy",
+    "Joint2SLS": "bandits.joint",
+    "LogFile": "logs.sources",
+    "NaiveMean": "ratings.naive",
+    "RelativeFeedbackEstimator": "ratings.relative",
+    "analyze": "analysis",
+    "load_result": "loading",
+    "monte_carlo": "diagnostics.study",
+    "normality": "diagnostics.bootstrap",
+}
 __all__ = [
     "ArmOLS",
     "ArmSpecific2SLS",
@@ -35,6 +53,7 @@ __all__ = [
     "LogFile",
     "NaiveMean",
     "RelativeFeedbackEstimator",
+    "analyze",
     "load_result",
     "monte_carlo",
     "normality",
@@ -42,23 +61,6 @@ __all__ = [
     "simulate",
     "theory",
 ]
-
-# Names load on first use, so that importing selbias costs none of its libraries.
-_HOMES = {
-    "ArmOLS": "bandits.arm_ols",
-    "ArmSpecific2SLS": "bandits.arm_specific",
-    "BernoulliDebiaser": "ratings.bernoulli",
-    "ChoiceDebiaser": "ratings.choice",
-    "CrossedEffectsEstimator": "ratings.crossed",
-    "IVGreedy": "bandits.policy",
-    "Joint2SLS": "bandits.joint",
-    "LogFile": "logs.sources",
-    "NaiveMean": "ratings.naive",
-    "RelativeFeedbackEstimator": "ratings.relative",
-    "load_result": "result_file",
-    "monte_carlo": "diagnostics.study",
-    "normality": "diagnostics.bootstrap",
-}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,25 +1,35 @@
-"""What ``selbias analyze`` does: take the best estimator that the columns and the checks allow."""
+"""Which estimator answers a log: take the best estimator that the columns and the checks allow."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
-import selbias as sb
+from selbias.bandits.arm_ols import ArmOLS
+from selbias.bandits.arm_specific import ArmSpecific2SLS
+from selbias.bandits.joint import Joint2SLS
+from selbias.bandits.result import BanditResult
 from selbias.errors import AssumptionError, LogError, listing
+from selbias.estimator import as_list
 from selbias.logs import headers
-from selbias.logs.sources import Source
-from selbias.results import Result
+from selbias.logs.sources import Log, LogFile, Source, open_log
+from selbias.ratings.bernoulli.debiaser import BernoulliDebiaser
+from selbias.ratings.choice.debiaser import ChoiceDebiaser
+from selbias.ratings.crossed.estimator import CrossedEffectsEstimator
+from selbias.ratings.naive import NaiveMean
+from selbias.ratings.relative import RelativeFeedbackEstimator
+from selbias.results import ChoiceResult, Result
 
-ESTIMATORS = {
-    "relative": "RelativeFeedbackEstimator",
-    "choice": "ChoiceDebiaser",
-    "bernoulli": "BernoulliDebiaser",
-    "crossed": "CrossedEffectsEstimator",
-    "naive": "NaiveMean",
-    "joint": "Joint2SLS",
-    "arm-specific": "ArmSpecific2SLS",
-    "ols": "ArmOLS",
+ESTIMATORS: dict[str, Any] = {
+    "relative": RelativeFeedbackEstimator,
+    "choice": ChoiceDebiaser,
+    "bernoulli": BernoulliDebiaser,
+    "crossed": CrossedEffectsEstimator,
+    "naive": NaiveMean,
+    "joint": Joint2SLS,
+    "arm-specific": ArmSpecific2SLS,
+    "ols": ArmOLS,
 }
 _RATING_COLUMNS = (
     "item",
@@ -33,10 +43,12 @@ _RATING_COLUMNS = (
     "chosen",
     "position",
 )
+_LISTS = ("exog", "endog", "instruments", "choice_only", "user_features", "item_features")
 _BANDIT_SETTINGS = ("arm", "reward", "exog", "endog", "instruments", "propensity", "known")
 # These only say where a column is. Every other option asks for something of the fit.
 _DESCRIPTIONS = {*_RATING_COLUMNS, "arm", "reward"}
-_FLAGS = {"instruments": "instrument", "user_features": "user-feature", "item_features": "item-feature"}
+_COLUMNS = {*_DESCRIPTIONS, "randomized", "cluster", "propensity"}
+_OPTIONS = {"instruments": "instrument", "user_features": "user_feature", "item_features": "item_feature"}
 _ARMS_AS_RANDOM = (
     "Selection on anything that the policy saw and did not log is not corrected: ArmSpecific2SLS takes the "
     "arms as random."
@@ -44,15 +56,8 @@ _ARMS_AS_RANDOM = (
 
 
 @dataclass(frozen=True)
-class Analysis:
-    result: Result
-    reasons: list[str]
-    """Why each better estimator was passed over, and last why this one was taken."""
-
-
-@dataclass(frozen=True)
 class _Candidate:
-    name: str
+    estimator: Any
     why: str
     settings: dict[str, Any] = field(default_factory=dict)
     ignores: tuple[str, ...] = ()
@@ -63,42 +68,90 @@ class _Candidate:
     """What it leaves uncorrected as a fallback, if its result does not say."""
 
     @property
+    def name(self) -> str:
+        return self.estimator.__name__
+
+    @property
     def takes(self) -> set[str]:
         # To least squares, the suspect covariates are covariates like any other.
-        extra = {"endog"} if self.name == "ArmOLS" else set()
-        return ({own.name for own in fields(getattr(sb, self.name))} | extra) - set(self.ignores)
+        extra = {"endog"} if self.estimator is ArmOLS else set()
+        return ({own.name for own in fields(self.estimator)} | extra) - set(self.ignores)
 
     def fit(self, source: Source, settings: Mapping[str, Any]) -> Result:
-        # The engines agree, and this one spares a command the second that linearmodels takes to load.
-        settings = {"engine": "stream", **settings, **self.settings}
-        settings = {name: value for name, value in settings.items() if name in self.takes}
-        if self.name == "ArmOLS":
+        settings = {
+            name: value for name, value in {**settings, **self.settings}.items() if name in self.takes
+        }
+        if self.estimator is ArmOLS:
             settings["exog"] = [*settings.get("exog", []), *settings.pop("endog", [])]
-        return getattr(sb, self.name)(**settings).fit(source)
+        return self.estimator(**settings).fit(source)
 
 
-def analyse(
-    source: Source, given: Mapping[str, Any], estimator: str | None = None, strict: bool = True
-) -> Analysis:
-    """Each of the settings that the user has `given` is used, or refused by name."""
-    for role in (*_RATING_COLUMNS, "arm", "reward", "randomized", "cluster", "propensity"):
-        if role in given:
-            headers.require(source.header, given[role], role)
-    settings = {"randomized": "randomized", **given} if _has(source, given, "randomized") else given
-    if estimator is not None:
-        asked = _Candidate(_class_name(estimator), "", {"strict": strict})
-        if unused := given.keys() - asked.takes:
-            raise ValueError(f"{asked.name} does not use {_flags(unused)}. Leave that out.")
-        return Analysis(asked.fit(source, settings), [f"Using {asked.name}, as asked."])
+def analyze(
+    log: Log,
+    *,
+    estimator: str | None = None,
+    strict: bool = True,
+    columns: Sequence[str] | None = None,
+    encoding: str | None = None,
+    **settings: Any,
+) -> Any:
+    """Fit the best estimator that the log's columns and the checks allow, as ``selbias analyze`` does.
 
-    is_bandit = _is_bandit(source, given)
+    ``result.reasons`` says why each better one was passed over. Raises `AssumptionError` if none can answer.
+
+    Parameters
+    ----------
+    estimator
+        Forces a choice, by its class name or as "relative", "choice", "bernoulli", "crossed", "naive",
+        "joint", "arm-specific" or "ols". Only then may `strict` be False.
+    columns, encoding
+        As for `LogFile`.
+    settings
+        Those of the estimators, such as ``item="sku"`` or ``instruments=["promo"]``. Each is used, or refused
+        by name.
+    """
+    if not strict and estimator is None:
+        raise ValueError(
+            "strict=False (--no-strict) needs an estimator (--estimator): the checks are what chooses one."
+        )
+    if columns is not None or encoding is not None:
+        if not isinstance(log, str | os.PathLike):
+            raise ValueError("columns and encoding are for the path of a text file. Leave them out.")
+        log = LogFile(log, encoding, columns)
+    source = open_log(log)
+    for name, option in _OPTIONS.items():
+        if name not in settings and option in settings:
+            settings[name] = settings.pop(option)
+    settings |= {name: as_list(settings[name]) for name in _LISTS if settings.get(name) is not None}
+    # None is no wish, and for a column says that the log has none.
+    given = {name for name, value in settings.items() if value is not None}
+    settings = {name: value for name, value in settings.items() if name in given or name in _COLUMNS}
+    for role in given.intersection(_COLUMNS):
+        headers.require(source.header, settings[role], role)
+    if _has(source, settings, "randomized") and settings.get("arm", "") is not None:
+        settings = {"randomized": "randomized", **settings}
+
+    if estimator is None:
+        result, reasons = _best(source, settings, given)
+    else:
+        asked = _Candidate(_named(estimator), "", {"strict": strict})
+        if unused := given - asked.takes:
+            raise ValueError(f"{asked.name} does not use {_spelt(unused)}. Leave that out.")
+        result, reasons = asked.fit(source, settings), [f"Using {asked.name}, as asked."]
+    impact = {}
+    if isinstance(result, BanditResult) and result.is_corrected and result.arms != [None]:
+        impact = result.decision_impact(source).to_dict()
+    return replace(result, analysis={"reasons": reasons, **impact})
+
+
+def _best(source: Source, settings: Mapping[str, Any], given: set[str]) -> tuple[Result, list[str]]:
+    is_bandit = _is_bandit(source, settings)
     candidates = [*(_bandit_candidates if is_bandit else _rating_candidates)(source, settings)]
     # In a bandit log, random rows and propensities are two ways to one end, and either will do.
-    wishes = given.keys() - _DESCRIPTIONS - ({"randomized"} if is_bandit else set())
-    reasons, refused = [], []
-    leaning: Analysis | None = None
-    for candidate in _granting(candidates, set(given), wishes):
-        if leaning is not None and candidate.is_fallback:
+    wishes = given - _DESCRIPTIONS - ({"randomized"} if is_bandit else set())
+    reasons, refused, runner_up = [], [], None
+    for candidate in _granting(candidates, given, wishes):
+        if runner_up is not None and candidate.is_fallback:
             break
         try:
             result = candidate.fit(source, settings)
@@ -109,19 +162,13 @@ def analyse(
         if candidate.is_fallback and refused and (caveat := f"{candidate.caveat} {result.caveat}".strip()):
             result = replace(result, caveat=f"{caveat} {refused[0]} corrects more, but refused this log.")
         taken = f"Using {candidate.name}, because {candidate.why}.{_unread(source, candidate, settings)}"
-        analysis = Analysis(result, [*reasons, taken])
-        doubts = [
-            check
-            for check in result.findings
-            if check.name == "tastes are continuous" and check.status == "warn"
-        ]
-        if not doubts:
-            return analysis
-        leaning = analysis
-        reasons.append(f"{candidate.name} was passed over. {doubts[0].message}")
-    if leaning is None:
+        if not (isinstance(result, ChoiceResult) and result.like_or_not_gain > 0):
+            return result, [*reasons, taken]
+        runner_up = result, [*reasons, taken]
+        reasons.append(f"{candidate.name} was passed over, since like-or-not tastes fit this log better.")
+    if runner_up is None:
         raise AssumptionError("No estimator can answer from this log.\n" + "\n".join(reasons))
-    return leaning
+    return runner_up
 
 
 def _granting(candidates: list[_Candidate], given: set[str], wishes: set[str]) -> list[_Candidate]:
@@ -129,11 +176,11 @@ def _granting(candidates: list[_Candidate], given: set[str], wishes: set[str]) -
     best = candidates[0]
     if not (unused := given.difference(*(candidate.takes for candidate in candidates))):
         for position, candidate in enumerate(candidates):
-            if wishes <= candidate.takes and (candidate is best or not candidate.is_fallback):
+            if wishes <= candidate.takes and (position == 0 or not candidate.is_fallback):
                 return candidates[position:]
     raise ValueError(
-        f"{best.name} does not use {_flags(unused or wishes - best.takes)}. Leave that out, or choose "
-        f"another estimator with --estimator. This one was tried first because {best.why}."
+        f"{best.name} does not use {_spelt(unused or wishes - best.takes)}. Leave that out, or choose "
+        f"another estimator (--estimator). This one was tried first because {best.why}."
     )
 
 
@@ -141,28 +188,32 @@ def _unread(source: Source, candidate: _Candidate, settings: Mapping[str, Any]) 
     """What the user named, or the log offers, and the estimator that was taken has no use for."""
     is_bandit = "reward" in candidate.takes
     offered = {"propensity"} if is_bandit and _has(source, settings, "propensity") else set()
-    unread = sorted((settings.keys() | offered) - candidate.takes)
+    unread = sorted(({name for name in settings if settings[name] is not None} | offered) - candidate.takes)
     text = f" It does not use: {', '.join(unread)}." if unread else ""
-    if is_bandit and "cluster" not in settings and _has(source, settings, "time"):
-        text += " If a day's rows share shocks, its intervals need the day as --cluster."
+    if is_bandit and settings.get("cluster") is None and _has(source, settings, "time"):
+        text += " If a day's rows share shocks, its intervals need the day as the cluster (--cluster)."
     return text
 
 
-def _flags(settings: Iterable[str]) -> str:
-    return " or ".join(f"--{_FLAGS.get(name, name.replace('_', '-'))}" for name in sorted(settings))
+def _spelt(settings: Iterable[str]) -> str:
+    names = sorted(settings)
+    options = " or ".join(f"--{_OPTIONS.get(name, name).replace('_', '-')}" for name in names)
+    return f"{options} ({'=, '.join(names)}=)"
 
 
 def _has(source: Source, settings: Mapping[str, Any], *roles: str) -> bool:
     """A column that the user gave one role is not found for another."""
-    lists = ("exog", "endog", "instruments", "choice_only", "user_features", "item_features")
-    named = [settings[role] for role in (*_DESCRIPTIONS, "propensity") if role in settings]
-    named += [name for role in lists for name in settings.get(role, ())]
-    return all(role in settings or source.has(role, besides=named) for role in roles)
+    named = [settings[role] for role in (*_DESCRIPTIONS, "propensity") if settings.get(role) is not None]
+    named += [name for role in _LISTS for name in settings.get(role, ())]
+    return all(
+        settings[role] is not None if role in settings else source.has(role, besides=named) for role in roles
+    )
 
 
 def _is_bandit(source: Source, settings: Mapping[str, Any]) -> bool:
-    if settings.keys() & {*_BANDIT_SETTINGS, *_RATING_COLUMNS}:
-        return not settings.keys().isdisjoint(_BANDIT_SETTINGS)
+    given = {name for name, value in settings.items() if value is not None or name == "arm"}
+    if given & {*_BANDIT_SETTINGS, *_RATING_COLUMNS}:
+        return not given.isdisjoint(_BANDIT_SETTINGS)
     # Beside ratings, columns such as "action" and "outcome" are about something else.
     if headers.spells(source.header, "arm") and headers.spells(source.header, "reward"):
         return True
@@ -172,10 +223,10 @@ def _is_bandit(source: Source, settings: Mapping[str, Any]) -> bool:
     return source.has("arm", besides=["item"]) or source.has("propensity")
 
 
-def _class_name(estimator: str) -> str:
-    for short, name in ESTIMATORS.items():
-        if estimator.casefold().replace("_", "-") in (short, name.casefold()):
-            return name
+def _named(estimator: str) -> Any:
+    for short, cls in ESTIMATORS.items():
+        if str(estimator).casefold().replace("_", "-") in (short, cls.__name__.casefold()):
+            return cls
     raise ValueError(f"There is no estimator {estimator!r}. Choose from {', '.join(ESTIMATORS)}.")
 
 
@@ -189,27 +240,27 @@ def _rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[
             "If those are data and the file has no header, name its columns with --columns."
         )
     if has("feedback", "score"):
-        yield _Candidate("RelativeFeedbackEstimator", "the log has relative feedback and scores")
+        yield _Candidate(RelativeFeedbackEstimator, "the log has relative feedback and scores")
     if not has("rating"):
         return
     if has("score", "event", "chosen"):
-        yield _Candidate("ChoiceDebiaser", "the log has slates, and continuous tastes explain them best")
+        yield _Candidate(ChoiceDebiaser, "the log has slates, and continuous tastes explain them best")
         for p in [settings["p"]] if "p" in settings else ["common", "item"]:
             why = "the log has slates that like-or-not tastes explain"
             yield _Candidate(
-                "BernoulliDebiaser",
+                BernoulliDebiaser,
                 why + ", with a p for each item" * (p == "item"),
                 {"p": p},
                 ("rank", "n_items"),
             )
     elif has("rank"):
         for_slates = ("event", "score", "chosen", "position")
-        yield _Candidate("BernoulliDebiaser", "the log has the rank of each choice", ignores=for_slates)
+        yield _Candidate(BernoulliDebiaser, "the log has the rank of each choice", ignores=for_slates)
     if has("user"):
         why = "the log says who rated, and has no usable feedback, slates or ranks"
-        yield _Candidate("CrossedEffectsEstimator", why + _lacking(source, settings), is_fallback=True)
+        yield _Candidate(CrossedEffectsEstimator, why + _lacking(source, settings), is_fallback=True)
     why = "nothing in the log supports a correction"
-    yield _Candidate("NaiveMean", why + _lacking(source, settings), is_fallback=True)
+    yield _Candidate(NaiveMean, why + _lacking(source, settings), is_fallback=True)
 
 
 def _lacking(source: Source, settings: Mapping[str, Any]) -> str:
@@ -229,26 +280,29 @@ def _bandit_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[
             "no instrument was named. Name suspect covariates with --endog, "
             "and what moves them with --instrument"
         )
-        yield _Candidate("ArmOLS", why)
+        yield _Candidate(ArmOLS, why)
         return
     if "endog" not in settings or "instruments" not in settings:
         raise ValueError(
             "A correction needs both --endog and --instrument. For plain "
             "least squares, pass the covariates as --exog."
         )
+    if settings.get("arm", "") is None:
+        yield _Candidate(Joint2SLS, "with no arms it is ordinary 2SLS")
+        return
     weighted = _Candidate(
-        "ArmSpecific2SLS",
+        ArmSpecific2SLS,
         "the log has propensities",
-        {"propensity": settings.get("propensity", "propensity")},
+        {"propensity": settings.get("propensity") or "propensity"},
     )
     marked = (
-        f", and column {settings['randomized']!r} marks the random rows" if "randomized" in settings else ""
+        f", and column {settings['randomized']!r} marks the random rows" if settings.get("randomized") else ""
     )
-    joint = _Candidate("Joint2SLS", f"it allows for a policy that chose by the covariates{marked}")
-    if "propensity" in settings:
+    joint = _Candidate(Joint2SLS, f"it allows for a policy that chose by the covariates{marked}")
+    if settings.get("propensity") is not None:
         yield from (weighted, joint)
         return
     yield joint
     if _has(source, settings, "propensity"):
         yield weighted
-    yield _Candidate("ArmSpecific2SLS", "the arms look random", is_fallback=True, caveat=_ARMS_AS_RANDOM)
+    yield _Candidate(ArmSpecific2SLS, "the arms look random", is_fallback=True, caveat=_ARMS_AS_RANDOM)

@@ -92,7 +92,7 @@ def gaps_caveat(present: int, absent: int, cause: str, effect: str) -> str:
     )
 
 
-def enforce(checks: Iterable[Check], estimator: str) -> None:
+def refuse_failures(checks: Iterable[Check], estimator: str) -> None:
     failures = [f"[{check.name}] {check.message}" for check in checks if check.status == "fail"]
     if failures:
         raise AssumptionError(f"{estimator} refuses this log. " + " ".join(failures))

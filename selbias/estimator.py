@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from selbias.checks import enforce, gaps_caveat
-from selbias.logs.sources import Log, Source, open_log
+from selbias.checks import gaps_caveat, refuse_failures
+from selbias.logs.columns import Field
+from selbias.logs.sources import Log, Source
 from selbias.results import Result
 
 Fitted = TypeVar("Fitted", bound=Result)
@@ -17,26 +18,34 @@ class Estimator(ABC, Generic[Fitted]):
     strict: bool = True
     needs_slates: ClassVar[bool] = False
 
+    @abstractmethod
     def fit(self, log: Log) -> Fitted:
         """Estimate from a pandas, Polars or Dask frame, an Arrow table, a file or a Parquet folder.
 
         Raises `LogError` if the log cannot be read, and `AssumptionError` if a check fails. With
         ``strict=False`` the numbers come back with the failure recorded in ``checks``.
         """
-        result = self._fit(open_log(log))
+
+    @abstractmethod
+    def _fields(self, source: Source) -> dict[str, Field]:
+        """The columns that a fit reads, by role."""
+
+    def _checked(self, result: Fitted) -> Fitted:
+        """The last step of every fit."""
         dropped = sum(result.left_out.values())
         if caveat := gaps_caveat(result.nobs, dropped, "Whatever left rows incomplete", "rows were left out"):
             result = replace(result, caveat=f"{result.caveat} {caveat}".strip())
         if self.strict:
-            enforce(result.findings, result.estimator)
+            refuse_failures(result.findings, result.estimator)
         return result
-
-    @abstractmethod
-    def _fit(self, source: Source) -> Fitted: ...
 
     def _resampling_unit(self, source: Source) -> tuple[str, ...]:
         """The columns that name a group of dependent rows, outermost first, for the bootstrap."""
         return ()
+
+    def _for_repeats(self) -> Self:
+        """The same estimator, set for many quick fits."""
+        return self
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,7 @@
 """The ends of confidence intervals."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -9,25 +11,70 @@ from scipy import special
 _GIVEN_UP = 0.25
 
 
-def critical_value(level: float, dof: np.ndarray | float = np.inf) -> np.ndarray:
-    """Infinite where there are no degrees of freedom."""
+def tail_of(level: float) -> float:
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    tail = (1 + level) / 2
-    # Student's quantile is slow, and a large catalogue repeats few values.
+    return 1 - level
+
+
+def critical_value(tail: float, dof: np.ndarray | float = np.inf) -> np.ndarray:
+    """What Student's t exceeds in size with the chance `tail`. Infinite with no degrees of freedom."""
+    # The quantile is slow, and a large catalogue repeats few values.
     distinct, positions = np.unique(dof, return_inverse=True)
-    values = np.where(np.isinf(distinct), special.ndtri(tail), special.stdtrit(distinct.clip(max=1e9), tail))
-    return np.where(distinct == 0, np.inf, values)[positions]
+    values = np.where(
+        np.isinf(distinct), special.ndtri(tail / 2), special.stdtrit(distinct.clip(max=1e9), tail / 2)
+    )
+    return np.where(distinct == 0, np.inf, np.abs(values))[positions]
 
 
-def rate_interval(rates: np.ndarray, trials: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+def rate_interval(rates: np.ndarray, trials: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
     """A beta interval, which holds for rare events and for none at all. `trials` need not be whole."""
 
     # The quantile is slow, and a large catalogue repeats few pairs.
     positions, pairs = pd.factorize((rates * trials).round(9) + 1j * trials)
 
     def lower(events: np.ndarray) -> np.ndarray:
-        ends = special.betaincinv(events + _GIVEN_UP, pairs.imag - events + 1 - _GIVEN_UP, (1 - level) / 2)
+        ends = special.betaincinv(events + _GIVEN_UP, pairs.imag - events + 1 - _GIVEN_UP, tail / 2)
         return np.where(events > 1e-6, ends, 0.0)[positions]
 
     return np.minimum(lower(pairs.real), rates), np.maximum(1 - lower(pairs.imag - pairs.real), rates)
+
+
+def blend(first: np.ndarray, first_variance: Any, second: np.ndarray, second_variance: Any) -> np.ndarray:
+    """How many standard errors the interval of a difference reaches down and up, from those of its sides.
+
+    Their squares are weighted by variance. That is Newcombe's (1998) interval for two rates, and close to
+    Cochran and Cox's for two means.
+    """
+    with np.errstate(invalid="ignore"):
+        share = np.nan_to_num(np.divide(first_variance, first_variance + second_variance), nan=0.5)
+        parts = np.nan_to_num(
+            np.broadcast_arrays(first**2 * share, second[::-1] ** 2 * (1 - share)), posinf=np.inf
+        )
+    return np.sqrt(parts.sum(axis=0))
+
+
+def confidence_set(
+    curve: np.ndarray, estimate: float, error: float, critical: float
+) -> list[tuple[float, float]]:
+    """The intervals over which `curve` stays under `critical`."""
+    angles, excess = grid_angles(len(curve)), curve - critical
+    inside = excess <= 0
+    at = np.flatnonzero(inside[1:] != inside[:-1])
+    crossings = angles[at] + (angles[at + 1] - angles[at]) * excess[at] / (excess[at] - excess[at + 1])
+    ends = (
+        [-np.inf] * bool(inside[0])
+        + (estimate + error * np.tan(crossings)).tolist()
+        + [np.inf] * bool(inside[-1])
+    )
+    return list(zip(ends[::2], ends[1::2], strict=True))
+
+
+def grid_angles(count: int) -> np.ndarray:
+    """A test's curve is at estimate + error × tan θ, for these θ."""
+    return np.linspace(-np.pi / 2, np.pi / 2, count)
+
+
+def agree(theirs: Any, ours: np.ndarray, errors: np.ndarray) -> bool:
+    """Whether two sets of figures are the same, to a thousandth of a standard error."""
+    return len(theirs) == len(ours) and np.allclose(theirs, ours, rtol=1e-9, atol=1e-3 * errors + 1e-12)

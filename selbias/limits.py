@@ -4,6 +4,7 @@ from selbias.errors import LogError
 
 ITEMS = 10_000_000
 ITEMS_WITH_OWN_P = 5_000
+ITEMS_IN_COV = 10_000
 ARMS = 1_000
 CATEGORY_LEVELS = 250
 COLUMNS = 500
@@ -11,6 +12,6 @@ JOINT_COEFFICIENTS = 300
 CROSS_PRODUCTS = 25_000_000
 
 
-def enforce(count: int, limit: int, what: str, advice: str) -> None:
+def require_within(count: int, limit: int, what: str, advice: str) -> None:
     if count > limit:
         raise LogError(f"{count:,} {what} are past the limit of {limit:,}. {advice}")

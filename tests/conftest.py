@@ -38,7 +38,7 @@ def shrink(monkeypatch, kept=5000, rows=400, chunk=60_000):
         "logs.sources.source.FEWEST_ROWS": rows,
         "logs.sources.text.CHUNK_BYTES": chunk,
         "logs.reader.CELLS_KEPT": kept,
-        "logs.batch._CHUNK": 300,
+        "bandits.iv.sweep._CHUNK": 300,
     }.items():
         monkeypatch.setattr(f"selbias.{name}", value)
 

@@ -6,8 +6,6 @@ from conftest import COLUMNS, assert_same, impressions, market
 
 import selbias as sb
 from analyses.benchmarks import ordinary
-from selbias.analysis import analyse
-from selbias.logs.sources import open_log
 
 LOGS = {
     "panel": lambda: sb.simulate.panel(seed=0).log.drop(columns="randomized"),
@@ -15,10 +13,6 @@ LOGS = {
     "slates": lambda: impressions(users=500).slates.assign(mixed=lambda log: log["event"] % 9 == 0),
     "bandit": lambda: ordinary.decisions(0).log,
 }
-
-
-def analysed(log, estimator=None, **settings):
-    return analyse(open_log(log), settings, estimator)
 
 
 @pytest.mark.parametrize(
@@ -39,31 +33,31 @@ def analysed(log, estimator=None, **settings):
 )
 def test_an_option_that_nothing_would_use_is_refused_by_name(log, settings, message):
     with pytest.raises(ValueError, match=message):
-        analysed(LOGS[log](), **settings)
+        sb.analyze(LOGS[log](), **settings)
 
 
 def test_an_option_picks_the_estimator_that_uses_it_and_a_spare_column_is_named():
     log = market(users=500).log.rename(columns={"score": "shown", "rank": "place"})
-    analysis = analysed(log, bonus=1.0, score="shown", rank="place", user="user")
-    assert analysis.result.estimator == "BernoulliDebiaser"
+    analysis = sb.analyze(log, bonus=1.0, score="shown", rank="place", user="user")
+    assert analysis.estimator == "BernoulliDebiaser"
     assert analysis.reasons[-1].endswith("It does not use: score, user.")
 
 
 def test_columns_about_something_else_change_nothing():
     for log in (LOGS["panel"](), impressions().slates.drop(columns="time")):
         stray = {"action": "buy", "treatment": 1, "outcome": 0, "date": "2026-01-05", "timestamp": 1.7e9}
-        assert_same(analysed(log.assign(**stray)).result, analysed(log).result)
+        assert_same(sb.analyze(log.assign(**stray)), sb.analyze(log))
 
 
 def test_a_column_that_was_given_one_role_is_not_found_for_another():
     log = market().log.drop(columns=["rating", "rank"])
-    assert analysed(log, rating="score").result.estimator == "NaiveMean"
+    assert sb.analyze(log, rating="score").estimator == "NaiveMean"
 
 
 @pytest.mark.parametrize("users", [False, True])
 def test_a_fallback_opens_its_finding_with_what_it_leaves(users):
     log = ordinary.scrolling(0).log
-    opening = analysed(log.assign(user=log.index % 900) if users else log).result.summary().finding[0]
+    opening = sb.analyze(log.assign(user=log.index % 900) if users else log).summary().finding[0]
     assert "is not corrected" in opening.split(":")[0]
     assert opening.endswith("BernoulliDebiaser corrects more, but refused this log.")
 
@@ -78,6 +72,6 @@ def test_logged_propensities_come_before_taking_the_arms_as_random():
         reward=run.log["reward"] + rich - 0.5,
         propensity=np.where(favoured, 0.9, 0.1),
     )
-    assert np.abs(analysed(log, **COLUMNS).result.params - run.truth).max() < 0.07
-    unweighted = analysed(log.drop(columns="propensity"), **COLUMNS).result
+    assert np.abs(sb.analyze(log, **COLUMNS).params - run.truth).max() < 0.07
+    unweighted = sb.analyze(log.drop(columns="propensity"), **COLUMNS)
     assert "did not log is not corrected" in unweighted.summary().finding[0]

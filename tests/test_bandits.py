@@ -132,17 +132,14 @@ def test_an_invalid_instrument_is_refused_and_a_weak_one_gives_no_narrow_interva
     assert np.isinf(result.conf_int().loc[0, "d"]).all()
 
 
-def test_anderson_rubin_sets_are_the_same_whenever_they_are_worked_out(monkeypatch, tmp_path):
+def test_anderson_rubin_sets_are_the_same_from_either_engine_and_from_a_file(tmp_path):
     run = sb.simulate.bandit("two-arm", 2000, policy="oracle", seed=11)
-    estimator = sb.Joint2SLS(**run.columns)
-    later = estimator.fit(run.log)
-    copy = pickle.loads(pickle.dumps(later))
-    later.save(tmp_path / "result.json")
-    monkeypatch.setattr("selbias.bandits.anderson_rubin._MOST_KEPT", 0)
-    at_once = estimator.fit(run.log).anderson_rubin()
-    assert len(at_once)
-    for result in (later, copy, sb.load_result(tmp_path / "result.json")):
-        assert result.anderson_rubin().to_dict() == at_once.to_dict()
+    result = sb.Joint2SLS(**run.columns).fit(run.log)
+    result.save(tmp_path / "result.json")
+    assert len(sets := result.anderson_rubin())
+    assert sb.load_result(tmp_path / "result.json").anderson_rubin().to_dict() == sets.to_dict()
+    streamed = sb.Joint2SLS(**run.columns, engine="stream").fit(run.log).anderson_rubin()
+    np.testing.assert_allclose(np.concatenate(streamed.tolist()), np.concatenate(sets.tolist()))
 
 
 @pytest.mark.parametrize("engine", ["stream", "linearmodels"])

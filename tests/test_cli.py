@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from conftest import impressions, market
@@ -120,7 +121,24 @@ def test_stored_results_open_whole(path, tmp_path):
     stored, again = (json.loads(file.read_text()) for file in (path, tmp_path / "again.json"))
     for end in ("lower", "upper"):
         assert again["estimates"].pop(end) == pytest.approx(stored["estimates"].pop(end))
-    assert_holds(again, stored | {"format_version": 2})
+    if stored.pop("format_version") < 3:
+        result, details = sb.load_result(tmp_path / "again.json"), stored.pop("details")
+        if stored["kind"] == "choice":
+            old = np.array(details.pop("difference_covariance"))
+            errors = np.sqrt(old.diagonal() + old[0, 0] - 2 * old[0])
+            np.testing.assert_allclose(result.differences(reference=result.index[0])["std_error"], errors)
+            assert result.level()["std_error"] == pytest.approx(details.pop("level_error"))
+            np.testing.assert_allclose(result.differences()["std_error"], details.pop("difference_errors"))
+        if stored["kind"] == "bandit":
+            details["settings"]["known"] = dict(details["settings"]["known"])
+            details["covariates"] = [own | {"means": []} for own in details["covariates"]]
+        # These versions named the details after the result's attributes.
+        for name, value in details.items():
+            own = getattr(result, name)
+            np.testing.assert_equal(
+                own, np.array(value, float) if isinstance(own, np.ndarray | tuple | float) else value
+            )
+    assert_holds(again, stored)
 
 
 def assert_holds(document, stored):

@@ -64,7 +64,7 @@ def test_running_out_of_memory_is_said(monkeypatch, tmp_path):
     def exhausted(*_):
         raise MemoryError
 
-    monkeypatch.setattr("selbias.analysis.analyse", exhausted)
+    monkeypatch.setattr("selbias.analysis.analyze", exhausted)
     assert "not enough memory" in run("analyze", DATA / "ratings.csv", "--out", tmp_path).output
 
 

@@ -15,7 +15,7 @@ from test_contract import CASES, MERGEABLE
 
 import selbias as sb
 from selbias.logs import reader
-from selbias.summaries import Tally, add, merge_all
+from selbias.logs.sums import Tally, add, merge_all
 
 
 @pytest.mark.parametrize("name", MERGEABLE)
@@ -38,7 +38,7 @@ def test_parts_give_the_whole_frames_result(name, kept, monkeypatch):
 @pytest.mark.parametrize("exog", [["x"], ["x", "town"]])
 @pytest.mark.parametrize("engine", ["stream", "linearmodels"])
 def test_incomplete_rows_leave_no_trace_in_a_subsample_or_a_spline(exog, engine, monkeypatch):
-    monkeypatch.setattr("selbias.bandits.covariance._SAMPLE", 1000)
+    monkeypatch.setattr("selbias.bandits.iv.sums._SAMPLE", 1000)
     log = bandit(decisions=6000).log.assign(town=["a", "b", "c"] * 2000)
     log.loc[::7, ["x", "reward"]] = np.nan, 1e9
     estimator = sb.Joint2SLS(**COLUMNS | {"exog": exog}, randomized="randomized", engine=engine, strict=False)

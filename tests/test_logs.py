@@ -83,7 +83,7 @@ def test_unreadable_files_name_the_cause(content, message, tmp_path):
         ),
         ({"exog": ["who"]}, {"who": lambda log: "u" + log.index.astype(str)}, "past the limit"),
         ({"exog": ["user_id"]}, {"user_id": lambda log: log.index}, "identifier"),
-        ({}, {"arm": lambda log: log["arm"].mask(log.index == 0, "C")}, "Arm 'C' has too few rows"),
+        ({}, {"arm": lambda log: log["arm"].mask(log.index == 0, "C")}, "too few rows in arm 'C'"),
         ({}, {"arm": lambda log: log.index}, "3,000 arms are past the limit"),
         ({"propensity": "p"}, {"p": 0.0}, "probability above 0"),
         ({"propensity": "p"}, {"p": 1.5}, "at most 1"),

@@ -11,9 +11,9 @@ import selbias as sb
 from analyses.benchmarks import ordinary
 from analyses.benchmarks.ordinary import STARS, THUMBS
 from selbias.logs.grades import Grades
-from selbias.moments import MomentTally, group_moments
-from selbias.ratings import mixed_model
-from selbias.ratings.choice_families import evaluate, spread_scores
+from selbias.logs.moments import MomentTally, group_moments
+from selbias.ratings.choice.families import evaluate, spread_scores
+from selbias.ratings.crossed import mixed_model
 
 
 @pytest.mark.parametrize("cuts", [STARS, THUMBS, None])
@@ -280,20 +280,22 @@ def test_a_setting_that_cannot_be_used_is_refused(estimator, table, message):
 @pytest.mark.parametrize(
     ("limit", "estimator", "draw"),
     [
-        ("mixed_model._MOST_STEPS", sb.CrossedEffectsEstimator(), lambda: ordinary.towns(0, 20).log),
+        ("crossed.mixed_model._MOST_STEPS", sb.CrossedEffectsEstimator(), lambda: ordinary.towns(0, 20).log),
         (
-            "mixed_model._MOST_INNER_STEPS",
+            "crossed.mixed_model._MOST_INNER_STEPS",
             sb.CrossedEffectsEstimator(),
             lambda: ordinary.towns(0, 80, 99).log,
         ),
-        ("choice_model._MOST_STEPS", sb.ChoiceDebiaser(), lambda: impressions().slates),
-        ("choice_model._MOST_INNER_STEPS", sb.ChoiceDebiaser(), lambda: impressions().slates),
-        ("item_p._MOST_STEPS", sb.BernoulliDebiaser(p="item"), lambda: market().slates),
+        ("choice.model._MOST_STEPS", sb.ChoiceDebiaser(), lambda: impressions().slates),
+        ("choice.model._MOST_INNER_STEPS", sb.ChoiceDebiaser(), lambda: impressions().slates),
+        ("bernoulli.item_p._MOST_STEPS", sb.BernoulliDebiaser(p="item"), lambda: market().slates),
     ],
 )
 def test_a_fit_that_stops_short_is_refused(limit, estimator, draw, monkeypatch):
     monkeypatch.setattr(f"selbias.ratings.{limit}", 1)
-    monkeypatch.setattr("selbias.ratings.item_p.ItemLaw.by_em", lambda law, _: np.full(len(law.likes), 0.5))
+    monkeypatch.setattr(
+        "selbias.ratings.bernoulli.item_p.ItemLaw.by_em", lambda law, _: np.full(len(law.likes), 0.5)
+    )
     with pytest.raises(sb.AssumptionError, match="stopped short"):
         estimator.fit(draw())
 

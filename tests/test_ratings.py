@@ -8,8 +8,8 @@ from scipy import integrate, stats
 from statsmodels.discrete.conditional_models import ConditionalLogit
 
 import selbias as sb
-from selbias.ratings import mixed_model
-from selbias.ratings.choice_families import evaluate
+from selbias.ratings.choice.families import evaluate
+from selbias.ratings.crossed import mixed_model
 from selbias.simulate import Bernoulli, Gumbel, Normal, panel
 
 
@@ -259,11 +259,11 @@ def test_thinly_rated_items_add_their_noise_to_every_difference_from_the_mean():
     slates = impressions().slates
     late = (slates["item"] == 0) & (slates["rating"].notna().groupby(slates["item"]).cumsum() > 2)
     result = sb.ChoiceDebiaser().fit(slates.assign(rating=slates["rating"].mask(late)))
-    covariance = result.difference_covariance
+    centring = np.eye(12) - 1 / 12
+    errors = result.differences()["std_error"]
     assert result.counts.min() < 5
-    np.testing.assert_allclose(covariance.diagonal(), result.difference_errors**2)
-    # The differences sum to zero, so their sum has no variance.
-    np.testing.assert_allclose(covariance.sum(axis=0), 0, atol=1e-10)
+    np.testing.assert_allclose((centring @ result.cov.to_numpy() @ centring).diagonal(), errors**2)
+    assert (errors > result.std_errors[0] / 12).all()
 
 
 def test_differences_cover_under_tastes_of_neither_family():

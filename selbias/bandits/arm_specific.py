@@ -1,19 +1,21 @@
 """2SLS on each arm's rows alone (Li, Luo and Zhang)."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
-from selbias.bandits.arm_check import check_arms
-from selbias.bandits.base import InstrumentedEstimator, summarise
-from selbias.bandits.design import Design, Model
-from selbias.bandits.equations import Equations
-from selbias.bandits.inference import two_stage_result
+from selbias.bandits.base import InstrumentedEstimator
+from selbias.bandits.iv.arm_check import check_arms
+from selbias.bandits.iv.design import Design
+from selbias.bandits.iv.inference import two_stage_result
+from selbias.bandits.iv.sums import cross_products, require_variation
+from selbias.bandits.iv.system import System
+from selbias.bandits.iv.two_stage import Fit, two_stage
 from selbias.bandits.result import BanditResult
-from selbias.bandits.sums import Sums, require_variation
 from selbias.bandits.weights import check_weights, unseen_variance
 from selbias.logs.bandit import BanditLog
 from selbias.logs.columns import Field
-from selbias.logs.sources import Source
+from selbias.logs.sources import Log, Source, open_log
+
+_ADVICE = "Add an instrument that moves the endogenous covariates, or collect more rows."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,23 +36,26 @@ class ArmSpecific2SLS(InstrumentedEstimator):
 
     propensity: str | None = None
 
-    def _other_fields(self, source: Source) -> dict[str, Field]:
-        if self.propensity is None:
-            return {}
-        if self.cov_type == "unadjusted":
+    def fit(self, log: Log) -> BanditResult:
+        decisions, fit = self._estimate(open_log(log))
+        on_arms = [check_arms(decisions, fit.sums)] if len(decisions.arms) > 1 else []
+        on_arms += check_weights(decisions, fit.sums.model)
+        description = self._description(decisions.dropped)
+        return self._checked(two_stage_result(fit, decisions.sample, on_arms, **description))
+
+    def _estimate(self, source: Source) -> tuple[BanditLog, Fit]:
+        log, model = self._read(source, self._fields(source))
+        design = Design.of(model)
+        sums = cross_products(log, model, design, self.cov_type, self.engine)  # with w, if there is one
+        require_variation(sums, max(design.given, len(design.regressors)) + 2)
+        system = System.by_arm(
+            model.free, regressors=design.covariates, instruments=design.first(design.given)
+        )
+        return log, two_stage(replace(sums, unseen=unseen_variance(log)), system, _ADVICE)
+
+    def _fields(self, source: Source) -> dict[str, Field]:
+        if self.propensity is not None and self.cov_type == "unadjusted":
             raise ValueError(
                 "Propensity weights make the noise heteroskedastic, so they need robust or clustered errors."
             )
-        return {"propensity": source.field(self.propensity, "propensity", "probability")}
-
-    def _prepare(self, log: BanditLog, model: Model) -> tuple[Sums, Equations]:
-        sums = summarise(log, model, Design.of(model), self.cov_type)
-        require_variation(sums, max(sums.design.given, len(sums.design.regressors)) + 2)
-        advice = "Add an instrument that moves the endogenous covariates, or collect more rows."
-        return sums, Equations.by_arm(model, sums.design, sums.weighted_grams, advice)
-
-    def _infer(self, log: BanditLog, sums: Sums, equations: Equations, **description: Any) -> BanditResult:
-        sums = sums._replace(unseen=unseen_variance(log))
-        findings = [check_arms(log, sums)] if len(log.arms) > 1 else []
-        findings += check_weights(log, sums.model)
-        return two_stage_result(sums, equations, findings, log.sample, **description)
+        return super()._fields(source) | source.named(self.propensity, "propensity", "probability")

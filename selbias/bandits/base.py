@@ -1,33 +1,21 @@
-"""What the three bandit estimators share: their settings, and the way from a log to cross-products."""
+"""What the bandit estimators share: their settings, and the way from those to a log and a model."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar, Literal
-
-import numpy as np
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self
 
 from selbias import limits
-from selbias.bandits import stacked
-from selbias.bandits.covariance import SecondPass, Unadjusted
-from selbias.bandits.crossproducts import grams
-from selbias.bandits.design import Design, Model, known_rewards
-from selbias.bandits.equations import Equations
+from selbias.bandits.iv.design import Model, known_rewards
+from selbias.bandits.iv.two_stage import Fit, in_own_units
 from selbias.bandits.result import BanditResult
-from selbias.bandits.sums import Sums
 from selbias.errors import listing, require_one_of
 from selbias.estimator import Estimator, as_list
 from selbias.logs.bandit import BanditLog
-from selbias.logs.batch import Batch
 from selbias.logs.columns import Field
-from selbias.logs.rows import distinct_columns
 from selbias.logs.sources import Log, Source, open_log
-from selbias.summaries import Distribution
 
-_LINEARMODELS_ROWS = 50_000
-_LINEARMODELS_CELLS = 3_000_000
-_BULKY = 1_000_000
+_LISTS = ("exog", "endog", "instruments", "categorical")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +29,7 @@ class BanditEstimator(Estimator[BanditResult]):
     categorical
         Columns of numbers to treat as categories.
     arm, reward
-        Column names.
+        Column names. With ``arm=None`` all rows form one equation, as in ordinary IV, indexed by term.
     constant
         Whether each arm has a constant, ``const``. Without one, every level of the first category gets a
         coefficient.
@@ -53,12 +41,13 @@ class BanditEstimator(Estimator[BanditResult]):
         A column that labels groups of rows whose noise may be correlated.
     engine
         "linearmodels" fits with ``IV2SLS``, and "stream" adds up cross-products block by block. They
-        agree to 1e-8. "auto" takes linearmodels for frames of up to 50,000 rows.
+        agree to 1e-8. "auto" takes linearmodels for logs of up to 50,000 rows, unless the model is very wide
+        or the fit is one of many in a study or a bootstrap.
     """
 
     exog: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    arm: str = "arm"
+    arm: str | None = "arm"
     reward: str = "reward"
     constant: bool = True
     known: Mapping[Any, float] | None = None
@@ -70,97 +59,73 @@ class BanditEstimator(Estimator[BanditResult]):
     )
 
     def to_linearmodels(self, log: Log) -> Any:
-        """This model fitted by linearmodels' ``IV2SLS``, with all arms stacked."""
-        bandit_log, model = self._read(open_log(log), "linearmodels")
-        sums, equations = self._prepare(bandit_log, model)
-        return stacked.in_own_units(sums, equations, bandit_log.reduce(_itself, ""), self.cov_type)
-
-    def _fit(self, source: Source) -> BanditResult:
-        log, model = self._read(source, self.engine)
-        sums, equations = self._prepare(log, model)
-        name = type(self).__name__
-        settings = {"estimator": name} | vars(self)
-        result = self._infer(
-            log,
-            sums,
-            equations,
-            estimator=name,
-            estimand=self.estimand,
-            left_out=log.dropped,
-            settings=_plain(settings),
-        )
-        cells = log.nobs * len(equations.groups) * equations.instruments.shape[-1]
-        is_small = log.whole is not None and log.nobs <= _LINEARMODELS_ROWS and cells <= _LINEARMODELS_CELLS
-        identified = not any(
-            check.name == "joint rank" and check.status == "fail" for check in result.findings
-        )
-        wanted = self.engine == "linearmodels" or (self.engine == "auto" and is_small and identified)
-        # A single cluster has failed its check, which says more than linearmodels' error would.
-        if wanted and log.clusters != 1:
-            return stacked.refit(result, sums, equations, log.reduce(_itself, ""), self.cov_type)
-        return result
+        """This model fitted by linearmodels' ``IV2SLS``, with all arms stacked, in the log's own units."""
+        return in_own_units(replace(self, engine="linearmodels")._estimate(open_log(log))[1])
 
     @abstractmethod
-    def _prepare(self, log: BanditLog, model: Model) -> tuple[Sums, Equations]: ...
+    def _estimate(self, source: Source) -> tuple[BanditLog, Fit]: ...
 
-    @abstractmethod
-    def _infer(
-        self, log: BanditLog, sums: Sums, equations: Equations, **description: Any
-    ) -> BanditResult: ...
+    @property
+    def _variables(self) -> tuple[list[str], list[str], list[str]]:
+        """The exogenous covariates, the instruments and the endogenous covariates."""
+        return as_list(self.exog), [], []
 
-    def _instrumented(self) -> tuple[list[str], list[str]]:
-        """The instruments and the endogenous covariates."""
-        return [], []
+    def _fields(self, source: Source) -> dict[str, Field]:
+        names, categorical = [name for own in self._variables for name in own], as_list(self.categorical)
+        limits.require_within(len(names), limits.COLUMNS, "columns", "Use fewer covariates or instruments.")
+        if unused := [name for name in categorical if name not in names]:
+            raise ValueError(
+                f"categorical names {listing(unused)}, which is neither a covariate nor an instrument."
+            )
+        variables = {
+            f"variable {position}": source.field(
+                name, "covariate or instrument", "category" if name in categorical else "covariate"
+            )
+            for position, name in enumerate(names)
+        }
+        fields = source.named(self.arm, "arm", "label")
+        fields["reward"] = source.field(self.reward, "reward", "number")
+        return fields | source.named(self.cluster, "cluster", "label") | variables
 
-    def _other_fields(self, source: Source) -> dict[str, Field]:
-        return {}
-
-    def _resampling_unit(self, source: Source) -> tuple[str, ...]:
-        return () if self.cluster is None else (self.cluster,)
-
-    def _read(self, source: Source, engine: str) -> tuple[BanditLog, Model]:
+    def _read(self, source: Source, fields: Mapping[str, Field]) -> tuple[BanditLog, Model]:
         require_one_of("engine", self.engine, ("auto", "linearmodels", "stream"))
         require_one_of("cov_type", self.cov_type, ("robust", "unadjusted", "clustered"))
         if self.cov_type == ("clustered" if self.cluster is None else "unadjusted"):
             raise ValueError(
                 'cov_type="clustered" needs a cluster column, and a cluster column needs clustered errors.'
             )
-        exog, (instruments, endog), categorical = (
-            as_list(self.exog),
-            self._instrumented(),
-            as_list(self.categorical),
-        )
-        names = [*exog, *instruments, *endog]
-        limits.enforce(len(names), limits.COLUMNS, "columns", "Use fewer covariates or instruments.")
-        if unused := [name for name in categorical if name not in names]:
+        if self.arm is None and (self.known or fields.keys() & {"propensity", "randomized"}):
             raise ValueError(
-                f"categorical names {listing(unused)}, which is neither a covariate nor an instrument."
+                "known, propensity and randomized are about arms. With arm=None, leave them out."
             )
-        variables = [
-            source.field(name, "covariate or instrument", "category" if name in categorical else "covariate")
-            for name in names
-        ]
-        others = {
-            "arm": source.field(self.arm, "arm", "label"),
-            "reward": source.field(self.reward, "reward", "number"),
-        }
-        others |= self._other_fields(source)
-        if self.cluster is not None:
-            others["cluster"] = source.field(self.cluster, "cluster", "label")
-        if engine == "linearmodels":
-            columns = distinct_columns(
-                others | {str(position): field for position, field in enumerate(variables)}
-            )
-            source = source.holding(source.whole(columns, "The linearmodels engine"))
-
-        log = BanditLog(source, list(zip(map(str, names), variables, strict=True)), others)
-        read = log.variables
-        first, last = len(exog), len(exog) + len(instruments)
+        if self.engine == "linearmodels":
+            source.require_local("The linearmodels engine")
+        exog, instruments, endog = self._variables
+        log = BanditLog(source, fields, [*map(str, exog + instruments + endog)])
+        read, first, last = log.variables, len(exog), len(exog) + len(instruments)
         known = known_rewards(log.arms, self.known)
         model = Model(
             log.arms, known, read[:first], read[first:last], read[last:], self.constant, log.reward_mean
         )
         return log, model.coded_for(log.sample)
+
+    def _description(self, left_out: dict[str, int]) -> dict[str, Any]:
+        """What a result keeps of the estimator, in copies that later changes to the caller's lists miss."""
+        lists = {name: as_list(own) for name, own in vars(self).items() if name in _LISTS}
+        settings: dict[str, Any] = vars(self) | lists | {"known": dict(self.known or {})}
+        return {
+            "estimator": type(self).__name__,
+            "estimand": self.estimand,
+            "left_out": left_out,
+            "settings": {"estimator": type(self).__name__} | settings,
+            "refit": type(self)(**settings).to_linearmodels,
+        }
+
+    def _resampling_unit(self, source: Source) -> tuple[str, ...]:
+        return () if self.cluster is None else (self.cluster,)
+
+    def _for_repeats(self) -> Self:
+        return replace(self, engine="stream") if self.engine == "auto" else self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,47 +143,8 @@ class InstrumentedEstimator(BanditEstimator):
     endog: Sequence[str] = ()
     instruments: Sequence[str] = ()
 
-    def _instrumented(self) -> tuple[list[str], list[str]]:
+    @property
+    def _variables(self) -> tuple[list[str], list[str], list[str]]:
         if not as_list(self.endog) or not as_list(self.instruments):
             raise ValueError(f"{type(self).__name__} needs endog and instruments. Without them, use ArmOLS.")
-        return as_list(self.instruments), as_list(self.endog)
-
-
-def summarise(log: BanditLog, model: Model, design: Design, cov_type: str) -> Sums:
-    groups = len(log.group_sizes)
-    limits.enforce(
-        groups * design.width**2,
-        limits.CROSS_PRODUCTS,
-        "cross-products (arms × columns²)",
-        "Use fewer arms or columns.",
-    )
-    if groups * design.width**2 > _BULKY:
-        log.use_one_thread()
-    sums = log.reduce(partial(grams, design, groups, log.weighted), "Summing cross-products")
-    plain = np.ascontiguousarray(sums[:, 0])
-    spread = Unadjusted(plain, log.group_sizes) if cov_type == "unadjusted" else SecondPass(log, design)
-    return Sums(model, design, log.group_sizes, plain, sums[:, 1] if log.weighted else plain, spread)
-
-
-def distributions(model: Model, batch: Batch) -> dict[int, Distribution]:
-    """Those of the numeric exogenous covariates and instruments, by raw column."""
-    outside = [*model.exog, *model.instruments]
-    return {
-        column: Distribution.of(batch.columns[column])
-        for column, variable in enumerate(outside)
-        if variable.levels is None
-    }
-
-
-def _itself(batch: Batch) -> Batch:
-    return batch
-
-
-def _plain(settings: dict[str, Any]) -> dict[str, Any]:
-    """A copy that later changes to the caller's lists cannot reach."""
-    lists = {
-        name: as_list(settings[name])
-        for name in ("exog", "endog", "instruments", "categorical")
-        if name in settings
-    }
-    return settings | lists | {"known": dict(settings["known"] or {})}
+        return as_list(self.exog), as_list(self.instruments), as_list(self.endog)

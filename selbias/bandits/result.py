@@ -1,39 +1,41 @@
 """The result of a bandit fit: coefficients by arm, and what they imply for decisions."""
 
-import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
-import selbias
+from selbias import limits
 from selbias.bandits import impact
-from selbias.bandits.anderson_rubin import Curves, confidence_set
-from selbias.errors import listing
-from selbias.intervals import critical_value
+from selbias.errors import AssumptionError, listing
+from selbias.intervals import agree, blend, confidence_set, critical_value, tail_of
 from selbias.logs.columns import Field
 from selbias.logs.columns.labels import to_index
 from selbias.logs.reader import Reader, read_whole
 from selbias.logs.rows import Rows, require_rows
 from selbias.logs.sources import Log, Source, open_log
+from selbias.logs.sums import add
 from selbias.logs.terms import Variable, positions_among, term_names
-from selbias.results import Result
-from selbias.summaries import add
+from selbias.results.base import NO_COVARIANCE, Result
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BanditResult(Result):
     """Each arm's coefficients. Where instruments are weak, `conf_int` takes in the Anderson-Rubin set."""
 
+    kind: ClassVar[str] = "bandit"
     arms: list[Any]
     known: np.ndarray
     constant: bool
     covariates: list[dict[str, Any]]
     settings: dict[str, Any]
+    refit: Callable[[Log], Any]
+    is_online: bool = False
     covariance_root: np.ndarray
     """Lower-triangular blocks L down the diagonal, where L L′ is the estimates' covariance."""
     bias_pvalue: float
@@ -41,21 +43,26 @@ class BanditResult(Result):
     feedback_bias: np.ndarray
     conditional_f: np.ndarray
     weak: np.ndarray
-    weak_curves: np.ndarray | Curves
+    weak_curves: np.ndarray
 
     @property
     def index(self) -> pd.Index:
-        terms = term_names(self.constant, [Variable(**covariate) for covariate in self.covariates])
-        arms = [arm for arm, known in zip(self.arms, self.known.tolist(), strict=True) if math.isnan(known)]
-        # Built from codes: pandas' from_product takes as long as a small fit.
-        levels = sorted(set(terms))
-        codes = np.arange(len(arms)).repeat(len(terms)), np.array([*map(levels.index, terms)] * len(arms))
-        return pd.MultiIndex(
-            [pd.Index(arms, tupleize_cols=False), pd.Index(levels)],
-            codes,
-            names=["arm", "term"],
-            verify_integrity=False,
+        terms = pd.Index(term_names(self.constant, self._variables), name="term")
+        if self.arms == [None]:
+            return terms
+        # Arms keep their order, which MultiIndex.from_product would sort or refuse.
+        arms, (codes, levels) = self._arm_index()[np.isnan(self.known)], terms.factorize(sort=True)
+        by_arm = np.arange(len(arms)).repeat(len(terms)), np.tile(codes, len(arms))
+        return pd.MultiIndex([arms, levels], by_arm, names=["arm", "term"])
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of `params`."""
+        advice = "Use compare, which needs no such table."
+        limits.require_within(
+            len(self.estimates), limits.ITEMS_IN_COV, "coefficients in a covariance table", advice
         )
+        return pd.DataFrame(linalg.block_diag(*self._root @ self._root.mT), self.index, self.index)
 
     @property
     def is_corrected(self) -> bool:
@@ -71,9 +78,37 @@ class BanditResult(Result):
         """Each coefficient's conditional first-stage F. Under 10 is weak."""
         return self._series(self.conditional_f, "first_stage_f")
 
+    def compare(
+        self, first: Any, second: Any, level: float = 0.95, *, at: Mapping[str, Any] | None = None
+    ) -> pd.Series:
+        """The `first` arm's expected reward less the other's: estimate, std_error, lower, upper and pvalue.
+
+        `at` gives the covariates' values, and those that it leaves out are at their means over the log.
+        Two keys of `params`, such as ``("A", "age")`` and ``("B", "age")``, compare coefficients instead.
+        """
+        root = self._root
+        (weights, known), (others, other_known) = (self._side(side, at) for side in (first, second))
+
+        def variance(contrast: np.ndarray) -> float:
+            return float(((contrast.reshape(len(root), 1, -1) @ root) ** 2).sum())
+
+        def reach(tail: float, side: np.ndarray) -> np.ndarray:
+            """A sum of coefficients is taken to reach as many errors as the furthest of them."""
+            own = self._reach(tail, np.flatnonzero(side))
+            return np.where(side[side != 0] > 0, own, own[::-1]).max(axis=1, keepdims=True, initial=0)
+
+        first_variance, second_variance = variance(weights), variance(others)
+        return self._comparison(
+            (weights - others) @ self.estimates + known - other_known,
+            np.sqrt(variance(weights - others)),
+            lambda tail: blend(reach(tail, weights), first_variance, reach(tail, others), second_variance),
+            level,
+        )
+
     def anderson_rubin(self, level: float = 0.95) -> pd.Series:
         """For each weakly identified coefficient, its confidence set as a list of (lower, upper) pieces."""
-        return pd.Series(self._weak_sets(level), self.index[self.weak], dtype=object, name="anderson_rubin")
+        sets = [self._weak_set(position, tail_of(level)) for position in self.weak]
+        return pd.Series(sets, self.index[self.weak], dtype=object, name="anderson_rubin")
 
     def predict(self, frame: Log) -> pd.DataFrame:
         """The expected reward of every arm, a column each. Takes a frame or one row; incomplete
@@ -89,7 +124,7 @@ class BanditResult(Result):
                 problem = f"holds a category that the fit never saw (it knows {listing(levels)})"
                 block.reject(fields[role].column, rows.positions(unseen), problem)
         rewards = np.full((len(block.frame), len(self.arms)), np.nan)
-        rewards[slice(None) if rows.kept is None else rows.kept] = self._regressors(rows) @ self._by_arm(
+        rewards[slice(None) if rows.kept is None else rows.kept] = self._regressors(rows).T @ self._by_arm(
             self.estimates
         )
         return pd.DataFrame(
@@ -98,6 +133,7 @@ class BanditResult(Result):
 
     def best_arm(self, frame: Log) -> pd.Series:
         """The arm with the highest expected reward for each row."""
+        self._require_arms()
         rewards = self.predict(frame)
         best = pd.Series(rewards.columns[rewards.to_numpy().argmax(axis=1)], rewards.index, name="arm")
         incomplete = rewards.iloc[:, 0].isna()
@@ -110,14 +146,14 @@ class BanditResult(Result):
         arms it averages 0. ``std_error``, ``lower`` and ``upper`` are per decision. The interval is
         unbounded if instruments are weak.
         """
+        self._require_arms()
         source = open_log(log)
         reader = Reader(
             source, {**self._fields(source), "arm": source.field(self.settings["arm"], "arm", "label")}
         )
         root, size = self.covariance_root, len(self.estimates)
         if not root.size:
-            message = "This result was stored without its covariance. Fit it again to get the reward forgone."
-            warnings.warn(message, stacklevel=2)
+            warnings.warn(f"{NO_COVARIANCE} to get the reward forgone.", stacklevel=2)
         coefficients, known = self._by_arm(self.estimates).T.copy(), self._by_arm(np.zeros(size))
         draws = impact.draws(root if root.size else np.zeros((size, 1, 1)))
         noise = np.array([(self._by_arm(draw) - known).T for draw in draws])
@@ -131,7 +167,7 @@ class BanditResult(Result):
         if root.size:
             gain, error = impact.gain(shifts / decisions, priced, coefficients, noise, root)
         dof = 0 if len(self.weak) else np.sort(self.dof)[(size - 1) // 2]
-        margin = float(critical_value(level, dof)) * error if error else 0.0
+        margin = float(critical_value(tail_of(level), dof)) * error if error else 0.0
         figures = {
             "decisions": decisions,
             "changed_share": changed / decisions,
@@ -145,9 +181,14 @@ class BanditResult(Result):
 
     def to_linearmodels(self, log: Log) -> Any:
         """The same model fitted on `log` by linearmodels' ``IV2SLS``, with all arms stacked."""
-        return getattr(selbias, self.settings["estimator"])(
-            **{k: v for k, v in self.settings.items() if k != "estimator"}
-        ).to_linearmodels(log)
+        fitted = self.refit(log)
+        if self.is_online and not agree(fitted.params, self.estimates, self.errors):
+            raise AssumptionError(
+                "Joint 2SLS on this log does not give the policy's estimates. The log has other rows, or the "
+                "policy left its exploration out or fixed its splines on its first rows. For the fit to the "
+                "log itself, use Joint2SLS.to_linearmodels."
+            )
+        return fitted
 
     def facts(self) -> dict[str, str]:
         known = [
@@ -157,25 +198,65 @@ class BanditResult(Result):
         ]
         return {"Known arms": ", ".join(known)} if known else {}
 
-    def _weak_sets(self, level: float) -> list[list[tuple[float, float]]]:
-        critical = float(critical_value(level))
+    @property
+    def _root(self) -> np.ndarray:
+        if not self.covariance_root.size:
+            raise ValueError(f"{NO_COVARIANCE} to compare its arms.")
+        return self.covariance_root
+
+    @property
+    def _variables(self) -> list[Variable]:
         return [
-            confidence_set(curve, self.estimates[i], self.errors[i], critical)
-            for i, curve in zip(self.weak, np.asarray(self.weak_curves), strict=True)
+            Variable(own["name"], 0.0, own["levels"], own.get("has_base", True)) for own in self.covariates
         ]
 
-    def _interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        lower, upper = super()._interval(level)
-        for position, pieces in zip(self.weak, self._weak_sets(level), strict=True):
-            if pieces:
-                lower[position], upper[position] = (
-                    min(lower[position], pieces[0][0]),
-                    max(upper[position], pieces[-1][1]),
+    def _require_arms(self) -> None:
+        if self.arms == [None]:
+            raise ValueError("This fit has no arms to choose between: it was made with arm=None.")
+
+    def _side(self, key: Any, at: Mapping[str, Any] | None) -> tuple[np.ndarray, float]:
+        """An arm's expected reward, or one coefficient, as weights on the estimates plus a known part."""
+        if key not in self.arms and at is None and key in (keys := self.index.tolist()):
+            return np.eye(1, len(keys), keys.index(key)).ravel(), 0.0
+        self._require_arms()
+        if key not in self.arms:
+            raise ValueError(f"There is no arm {key!r}. The arms are {listing(self.arms)}.")
+        is_own = np.arange(len(self.arms)) == self.arms.index(key)
+        return np.kron(is_own[np.isnan(self.known)], self._terms_at(at or {})), np.nansum(self.known[is_own])
+
+    def _terms_at(self, at: Mapping[str, Any]) -> np.ndarray:
+        values, variables = dict(at), self._variables
+        if unknown := values.keys() - {variable.name for variable in variables}:
+            names = listing([variable.name for variable in variables], 20) or "none"
+            raise ValueError(
+                f"at names {listing(unknown)}, which is no covariate of this fit. Those are: {names}."
+            )
+        terms = [1.0] * self.constant
+        for variable, covariate in zip(variables, self.covariates, strict=True):
+            own = variable.row(values[variable.name]) if variable.name in values else covariate["means"]
+            if len(own) < len(variable.terms) or np.isnan(own).any():
+                raise ValueError(
+                    f"This result does not hold the mean of {variable.name!r}. Give its value in at."
                 )
-        return lower, upper
+            terms += own
+        return np.array(terms)
+
+    def _weak_set(self, position: int, tail: float) -> list[tuple[float, float]]:
+        curve = self.weak_curves[self.weak.searchsorted(position)]
+        return confidence_set(
+            curve, self.estimates[position], self.errors[position], float(critical_value(tail))
+        )
+
+    def _margins(self, tail: float, at: np.ndarray) -> np.ndarray:
+        margins = super()._margins(tail, at)
+        for column in np.flatnonzero(np.isin(at, self.weak)):
+            if pieces := self._weak_set(at[column], tail):
+                hull = self.estimates[at[column]] - pieces[0][0], pieces[-1][1] - self.estimates[at[column]]
+                margins[:, column] = np.maximum(margins[:, column], hull)
+        return margins
 
     def _arm_index(self) -> pd.Index:
-        return to_index(np.fromiter(self.arms, dtype=object), "arm")
+        return to_index(np.fromiter(["reward"] if self.arms == [None] else self.arms, dtype=object), "arm")
 
     def _fields(self, source: Source) -> dict[str, Field]:
         names = {str(column): column for column in source.header}
@@ -196,13 +277,13 @@ class BanditResult(Result):
         }
 
     def _regressors(self, rows: Rows) -> np.ndarray:
-        """A column of ones, then the covariates' terms."""
-        columns = [np.ones((rows.count, 1))]
-        for position, covariate in enumerate(self.covariates):
-            role, levels = f"covariate {position}", covariate["levels"]
+        """A row of ones, then one for each of the covariates' terms."""
+        terms = [np.ones((1, rows.count))]
+        for position, variable in enumerate(self._variables):
+            role, levels = f"covariate {position}", variable.levels
             values = rows.numbers[role] if levels is None else positions_among(rows.labels[role], levels)
-            columns.append(Variable(**covariate).columns(values))
-        return np.hstack(columns)
+            terms.append(variable.columns(values).T)
+        return np.vstack(terms)
 
     def _by_arm(self, params: np.ndarray) -> np.ndarray:
         free = np.isnan(self.known)
@@ -221,4 +302,4 @@ def _switches(
         if (unseen := positions_among(rows.labels[role], labels) < 0).any():
             rows = rows.only(~unseen, "unseen")
     logged = positions_among(rows.labels["arm"], result.arms)
-    return impact.switches(np.ascontiguousarray(result._regressors(rows)), logged, coefficients, noise)
+    return impact.switches(result._regressors(rows), logged, coefficients, noise)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from selbias.bandits.design import Model
+from selbias.bandits.iv.design import Model
 from selbias.checks import FAIL_Z, Check, Status, note
 from selbias.logs.bandit import BanditLog
 

@@ -12,6 +12,7 @@ from selbias.diagnostics.replicate import run_all, seeds_from
 from selbias.diagnostics.resample import Resampler
 from selbias.errors import AssumptionError, LogError
 from selbias.estimator import Estimator, RatingEstimator
+from selbias.logs.rows import distinct_columns
 from selbias.logs.sources import Log, open_log
 from selbias.results import RatingResult, Result
 
@@ -40,15 +41,15 @@ def normality(
         raise ValueError("A verdict on normality needs at least 50 replications.")
     source = open_log(log)
     source.require_local("The bootstrap")
+    estimator = estimator._for_repeats()
     result = estimator.fit(source)
-    resampler = Resampler.of(source, estimator._resampling_unit(source))
-    # The fit has found no codes among the ratings, and a resample must not find one by chance.
-    quick: dict[str, Any] = (
-        {"missing": estimator.missing or []}
-        if isinstance(estimator, RatingEstimator)
-        else {"engine": "stream"}
+    resampler = Resampler.of(
+        source, distinct_columns(estimator._fields(source)), estimator._resampling_unit(source)
     )
-    work = partial(_studentised, replace(estimator, strict=False, **quick), resampler, result.params)
+    if isinstance(estimator, RatingEstimator) and "rating" in estimator._fields(source):
+        # The fit has found no codes among the ratings, and a resample must not find one by chance.
+        estimator = replace(estimator, missing=estimator.missing or [])
+    work = partial(_studentised, replace(estimator, strict=False), resampler, result.params)
     draws = run_all(work, [(seed,) for seed in seeds_from(seed, replications)], n_jobs, "Resampling")
     fitted = [draw for draw in draws if draw is not None]
     studentised = pd.DataFrame(np.reshape(fitted, (len(fitted), len(result.estimates))), columns=result.index)

@@ -19,13 +19,14 @@ class Resampler:
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, source: Source, units: Sequence[str]) -> "Resampler":
-        """`source` has been fitted, and only the columns that the fit used are drawn."""
+    def of(cls, source: Source, columns: list[Hashable], units: Sequence[str]) -> "Resampler":
         fields = {
             unit: source.field(unit, "unit to resample", "label")._replace(may_be_missing=True)
             for unit in units
         }
-        block = source.whole([column for column in source.header if column in source.used], "The bootstrap")
+        block = source.whole(
+            list(dict.fromkeys([*columns, *(own.column for own in fields.values())])), "The bootstrap"
+        )
         codes = {fields[unit].column: own.codes for unit, own in read_block(block, fields).labels.items()}
         outer = next(iter(codes.values()), np.arange(len(block.frame)))
         labelled = np.flatnonzero(np.all([outer >= 0, *(inner >= 0 for inner in codes.values())], axis=0))

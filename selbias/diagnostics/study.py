@@ -12,6 +12,7 @@ from selbias.checks import Check
 from selbias.diagnostics import performance, shape
 from selbias.diagnostics.replicate import run_all, seeds_from
 from selbias.errors import AssumptionError
+from selbias.estimator import Estimator
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -72,6 +73,8 @@ class _Fit(NamedTuple):
 def _fit(estimator: Any, run: Any) -> Any:
     if not hasattr(estimator, "fit"):
         return estimator(run)
+    if isinstance(estimator, Estimator):
+        estimator = estimator._for_repeats()
     return estimator.fit(
         run.slates if getattr(estimator, "needs_slates", False) and hasattr(run, "slates") else run.log
     )

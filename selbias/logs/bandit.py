@@ -1,7 +1,7 @@
 """The bandit log: a row is a decision."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,20 +9,42 @@ import numpy as np
 
 from selbias import limits
 from selbias.errors import LogError
-from selbias.logs.batch import Batch
-from selbias.logs.columns import Field, enforce_levels
+from selbias.logs.columns import Field, Labels, require_level_limit
 from selbias.logs.columns.labels import order_of
 from selbias.logs.grades import Grades
 from selbias.logs.reader import CHANGED, Reader
 from selbias.logs.rows import Rows, require_rows
 from selbias.logs.sources.source import Source
+from selbias.logs.sums import Tally, add, merge_all
 from selbias.logs.terms import Variable
-from selbias.summaries import Tally, add
+from selbias.parallel import in_parallel
 
 Summary = TypeVar("Summary")
 _SAMPLE = 1024
 # Below this a row is as good as left out of the other arms, and should not count for thousands.
 _LEAST_CHANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Rows of a bandit log. `group` is the arm, plus the number of arms if the row was randomized."""
+
+    columns: list[np.ndarray]
+    """One for each variable, categories as codes, and last the reward."""
+    group: np.ndarray
+    weight: np.ndarray | None = None
+    cluster: np.ndarray | None = None
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Decisions":
+        weight, cluster = (None if column is None else column[rows] for column in (self.weight, self.cluster))
+        return Decisions([column[rows] for column in self.columns], self.group[rows], weight, cluster)
+
+    def __add__(self, other: "Decisions") -> "Decisions":
+        def join(first: np.ndarray | None, second: Any) -> Any:
+            return None if first is None else np.concatenate([first, second])
+
+        columns, group = [*map(join, self.columns, other.columns)], join(self.group, other.group)
+        return Decisions(columns, group, join(self.weight, other.weight), join(self.cluster, other.cluster))
 
 
 @dataclass(frozen=True)
@@ -42,18 +64,15 @@ class _Sample:
 class BanditLog:
     """A first pass finds the arms, categories, clusters and means. `reduce` makes further passes.
 
-    `variables` are the covariates and instruments, by name. `fields` hold the arm and the reward and, if they
-    are in use, the propensity, the randomized flag and the cluster.
+    `fields` hold the reward, a "variable 0" and so on for the `variables`, and any of the arm, the
+    propensity, the randomized flag and the cluster. With no arm column, the one arm is None.
     """
 
-    def __init__(
-        self, source: Source, variables: Sequence[tuple[str, Field]], fields: Mapping[str, Field]
-    ) -> None:
-        names = {f"variable {position}": name for position, (name, _) in enumerate(variables)}
-        by_role = {role: field for role, (_, field) in zip(names, variables, strict=True)}
-        self._reader = Reader(source, {**fields, **by_role})
+    def __init__(self, source: Source, fields: Mapping[str, Field], variables: Sequence[str]) -> None:
+        names = {f"variable {position}": name for position, name in enumerate(variables)}
+        self._reader = Reader(source, fields)
         labels, sums, dropped, others = self._reader.reduce(
-            partial(_survey, list(names)), partial(_merge, by_role), "Surveying the log"
+            partial(_survey, list(names)), partial(_merge, fields), "Surveying the log"
         )
         self.nobs, self.dropped = int(sum(labels["arm"].sums.flat)) if labels else 0, dict(dropped)
         require_rows(self.nobs, self.dropped)
@@ -63,7 +82,7 @@ class BanditLog:
         self.group_sizes = labels["arm"].sums[order].T.ravel().astype(np.int64)
         self.weight_sums = others["weights"].sums[order] if "weights" in others else None
         """By arm, the sums of 1 / p, 1 / p² and, where another arm had a chance, 1 / (1 − p)."""
-        self.arms: list[Any] = tidy["arm"].tolist()
+        self.arms: list[Any] = tidy["arm"].tolist() if "arm" in fields else [None]
         self.clusters = len(tidy["cluster"]) if "cluster" in tidy else None
         self.weighted = "propensity" in fields
         self.reward_mean = sums["reward"] / self.nobs
@@ -77,18 +96,29 @@ class BanditLog:
             else Variable(name, sums[role] / self.nobs)
             for role, name in names.items()
         ]
-        self._to_batch = partial(_to_batch, [*names, "reward"], tidy)
-        self.whole = self._to_batch(self._reader.kept[0]) if len(self._reader.kept) == 1 else None
-        """All the decisions, if they are in memory in one piece."""
+        self._decode = partial(_decisions, [*names, "reward"], tidy)
+        self._kept = [*in_parallel(self._decode, self._reader.kept, self._reader.threads)]
+        self._reader.kept = []
+        if self.clusters and len(self._kept) > 1:
+            # With each cluster in one part, the parts' sums by cluster are small and have nothing to merge.
+            gather = partial(_clusters_together, self._kept, self.clusters)
+            self._kept = [*in_parallel(gather, range(len(self._kept)), self._reader.threads)]
 
     def use_one_thread(self) -> None:
         """For summaries so large that several at once would fill the memory."""
         self._reader.threads = 1
 
-    def reduce(self, summarise: Callable[[Batch], Summary], task: str) -> Summary:
-        if self.whole is not None:
-            return summarise(self.whole)
-        return self._reader.reduce(partial(_compose, summarise, self._to_batch), add, task)
+    def reduce(self, sum_up: Callable[[Decisions], Summary], task: str) -> Summary:
+        if self._kept:
+            return merge_all(in_parallel(sum_up, self._kept, self._reader.threads), add)
+        return self._reader.reduce(partial(_compose, sum_up, self._decode), add, task)
+
+    def whole(self) -> Decisions:
+        return self.reduce(lambda decisions: decisions, "Reading")
+
+
+def _arm(rows: Rows) -> Labels:
+    return rows.labels.get("arm") or Labels(np.zeros(rows.count, np.intp), np.zeros(1))
 
 
 def _survey(variables: list[str], rows: Rows) -> list[Any]:
@@ -97,8 +127,8 @@ def _survey(variables: list[str], rows: Rows) -> list[Any]:
     labels = {
         role: Tally(column.values, np.empty((len(column.values), 0))) for role, column in rows.labels.items()
     }
-    arm = rows.labels["arm"]
-    _enforce_arms(len(arm.values))
+    arm = _arm(rows)
+    _require_arm_limit(len(arm.values))
     sizes = np.bincount(arm.codes)[:, None]
     if "randomized" in rows.numbers:
         at_random = np.bincount(arm.codes, rows.numbers["randomized"])[:, None]
@@ -124,30 +154,37 @@ def _merge(variables: Mapping[str, Field], first: list[Any], second: list[Any]) 
     labels, sums, dropped, others = add(first, second)
     for role, tally in labels.items():
         if role == "arm":
-            _enforce_arms(len(tally.keys))
+            _require_arm_limit(len(tally.keys))
         elif role != "cluster":
-            enforce_levels(variables[role], len(tally.keys))
+            require_level_limit(variables[role], len(tally.keys))
     return [labels, sums, dropped, others]
 
 
-def _enforce_arms(count: int) -> None:
-    limits.enforce(count, limits.ARMS, "arms", "Check that the arm column names arms, or group them.")
+def _require_arm_limit(count: int) -> None:
+    limits.require_within(count, limits.ARMS, "arms", "Check that the arm column names arms, or group them.")
 
 
-def _to_batch(roles: list[str], labels: Mapping[str, np.ndarray], rows: Rows) -> Batch:
-    if not rows.count:
-        columns = dict.fromkeys([*roles, *labels], np.empty(0, np.intp))
-    else:
-        columns = rows.numbers | {role: own.positions_in(labels[role]) for role, own in rows.labels.items()}
-    if any(columns[role].min(initial=0) < 0 for role in labels):
+def _decisions(roles: list[str], labels: Mapping[str, np.ndarray], rows: Rows) -> Decisions:
+    coded = {
+        role: own.positions_in(labels[role]) for role, own in (rows.labels | {"arm": _arm(rows)}).items()
+    }
+    if any(codes.min(initial=0) < 0 for codes in coded.values()):
         raise LogError(CHANGED)
-    batch = Batch([columns[role] for role in roles], columns["arm"])
-    if "randomized" in rows.numbers:
-        batch = replace(batch, group=batch.group + len(labels["arm"]) * (rows.numbers["randomized"] == 1))
-    if "propensity" in rows.numbers:
-        batch = replace(batch, weight=1 / rows.numbers["propensity"])
-    return replace(batch, cluster=columns["cluster"]) if "cluster" in labels else batch
+    columns, group = rows.numbers | coded, coded["arm"]
+    if "randomized" in columns:
+        group = group + len(labels["arm"]) * (columns["randomized"] == 1)
+    weight = 1 / columns["propensity"] if "propensity" in columns else None
+    return Decisions([columns[role] for role in roles], group, weight, columns.get("cluster"))
 
 
-def _compose(summarise: Callable[[Batch], Summary], to_batch: Callable[[Rows], Batch], rows: Rows) -> Summary:
-    return summarise(to_batch(rows))
+def _clusters_together(parts: list[Decisions], clusters: int, share: int) -> Decisions:
+    rows = (
+        part[np.flatnonzero(np.asarray(part.cluster) * len(parts) // clusters == share)] for part in parts
+    )
+    return merge_all(rows, add)
+
+
+def _compose(
+    sum_up: Callable[[Decisions], Summary], decode: Callable[[Rows], Decisions], rows: Rows
+) -> Summary:
+    return sum_up(decode(rows))

@@ -8,7 +8,7 @@ import numpy as np
 
 from selbias.compiled import compiled
 from selbias.logs.columns import Field, codes
-from selbias.summaries import frozen
+from selbias.logs.sums import frozen
 
 # 0 to 10 in halves. Grades are multiples of a twentieth, and at most 100 in size.
 _MOST_GRADES = 21

@@ -15,8 +15,8 @@ from selbias.logs import rows
 from selbias.logs.columns import Unsettled, settle, specimens
 from selbias.logs.rows import Fields, Rows
 from selbias.logs.sources.source import Block, Source, only
+from selbias.logs.sums import merge_all
 from selbias.parallel import THREADS, in_parallel
-from selbias.summaries import merge_all
 
 Summary = TypeVar("Summary")
 Merge = Callable[[Any, Any], Any]
@@ -32,12 +32,12 @@ class Reader:
         self.kept: list[Rows] = []
         self._columns, self._checksum = rows.distinct_columns(fields), None
 
-    def reduce(self, summarise: Callable[[Rows], Summary], merge: Merge, task: str) -> Summary:
+    def reduce(self, sum_up: Callable[[Rows], Summary], merge: Merge, task: str) -> Summary:
         if self.kept:
-            return merge_all(in_parallel(summarise, self.kept, self.threads), merge)
+            return merge_all(in_parallel(sum_up, self.kept, self.threads), merge)
         while True:
             try:
-                return self._pass(summarise, merge, task)
+                return self._pass(sum_up, merge, task)
             except Unsettled as doubt:
                 if self._checksum is not None:
                     raise LogError(CHANGED) from None
@@ -49,13 +49,13 @@ class Reader:
                     **{role: settle(cells[role], self.fields[role]) for role in cells},
                 }
 
-    def _pass(self, summarise: Callable[[Rows], Summary], merge: Merge, task: str) -> Summary:
+    def _pass(self, sum_up: Callable[[Rows], Summary], merge: Merge, task: str) -> Summary:
         numbers = set(self._columns) - {
             field.column for field in self.fields.values() if not field.takes_floats
         }
         most = CELLS_KEPT // max(len(self.fields), 1)
         most *= (self.source.rows or 0) <= most
-        work = partial(_summarise, summarise, self.fields, self.source.dask is not None)
+        work = partial(_sum_block, sum_up, self.fields, self.source.dask is not None)
         summary, forms, checksum, kept = self._over_blocks(
             work, partial(_merge, merge, self.fields, most), self._columns, numbers, task
         )
@@ -92,9 +92,9 @@ def read_block(block: Block, fields: Fields) -> Rows:
     return Reader(Source([], partial(only, block), in_memory=True), fields).reduce(lambda read: read, max, "")
 
 
-def _summarise(summarise: Callable[[Rows], Any], fields: Fields, on_cluster: bool, block: Block) -> list[Any]:
+def _sum_block(sum_up: Callable[[Rows], Any], fields: Fields, on_cluster: bool, block: Block) -> list[Any]:
     read, forms = rows.read(block, fields)
-    return [summarise(read), forms, *((_checksum(read), None) if on_cluster else (0, (read,)))]
+    return [sum_up(read), forms, *((_checksum(read), None) if on_cluster else (0, (read,)))]
 
 
 def _merge(merge: Merge, fields: Fields, most_kept: int, first: list[Any], second: list[Any]) -> list[Any]:

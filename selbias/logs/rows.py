@@ -10,7 +10,7 @@ from selbias.errors import LogError, listing
 from selbias.logs import columns
 from selbias.logs.columns import BadCells, Field, Labels, Unsettled
 from selbias.logs.sources.source import Block
-from selbias.summaries import frozen
+from selbias.logs.sums import frozen
 
 Fields = Mapping[str, Field]
 Forms = set[tuple[str, str]]

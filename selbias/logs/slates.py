@@ -12,7 +12,7 @@ from selbias.compiled import compiled
 from selbias.errors import LogError
 from selbias.logs.columns import Field, Labels
 from selbias.logs.grades import Grades
-from selbias.logs.ratings import enforce_item_limit
+from selbias.logs.ratings import require_item_limit
 from selbias.logs.reader import read_block, read_whole
 from selbias.logs.rows import Rows, require_rows
 from selbias.logs.sources.source import Block, Source
@@ -61,16 +61,13 @@ class Slates:
         return np.add.reduceat(by_slot, self.starts[:-1], dtype=np.result_type(by_slot, np.intp))
 
 
-def read_slates(
+def slate_fields(
     source: Source,
-    columns: Mapping[str, str | None],
+    columns: Mapping[str, Any],
     extras: Mapping[str, Field],
-    needed_by: str,
     missing: Sequence[Any] | None = None,
-) -> Slates:
-    """`columns` maps event, item, score, chosen, rating and, if wanted, position, user and time to
-    their names.
-    """
+) -> dict[str, Field]:
+    """`columns` names the event, item, score, chosen and rating, and any of position, user and time."""
     fields = {
         "event": source.field(columns["event"], "event", "label"),
         "item": source.field(columns["item"], "item", "label"),
@@ -83,11 +80,15 @@ def read_slates(
     fields |= source.optional(columns.get("user"), "user", "label", fields)
     for role, field in source.optional(columns.get("time"), "time", "time", fields).items():
         fields[role] = field._replace(may_be_missing=True)
+    return fields
+
+
+def read_slates(source: Source, fields: Mapping[str, Field], needed_by: str) -> Slates:
     block, rows = read_whole(source, fields, needed_by)
     rows = _whole_visits(block, rows, fields["event"])
     require_rows(rows.count, rows.dropped)
     event, item = (rows.labels[role].sorted() for role in ("event", "item"))
-    enforce_item_limit(len(item.values))
+    require_item_limit(len(item.values))
 
     starts = np.append(0, np.cumsum(np.bincount(event.codes)))
     position = rows.numbers.get("position")
@@ -122,7 +123,8 @@ def read_slates(
         str(field.column): rows.numbers[role][order]
         if role in rows.numbers
         else rows.labels[role].sorted()[order]
-        for role, field in extras.items()
+        for role, field in fields.items()
+        if field.kind in ("covariate", "category")
     }
     time = np.fmin.reduceat(rows.numbers["time"][order], starts[:-1]) if "time" in rows.numbers else None
     if time is not None and np.isnan(time[~np.isnan(rating)]).any():

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from selbias.errors import LogError, listing
 from selbias.logs.columns import Field, Labels
 from selbias.logs.columns.labels import spelling
 from selbias.logs.rows import Rows
@@ -35,6 +37,17 @@ class Variable:
     def columns(self, values: np.ndarray) -> np.ndarray:
         """`values` are numbers, or positions among the levels."""
         return values[:, None] if self.levels is None else values[:, None] == np.array(self.codes)
+
+    def row(self, value: Any) -> list[float]:
+        """The terms for one value."""
+        if self.levels is None:
+            if not isinstance(value, Real) or not np.isfinite(float(value)):
+                raise LogError(f"{self.name!r} must be a finite number, not {value!r}.")
+            return [float(value)]
+        [code] = positions_among(Labels(np.zeros(1, np.intp), np.fromiter([value], object)), self.levels)
+        if code < 0:
+            raise LogError(f"{self.name!r} has no category {value!r}. It has {listing(self.levels)}.")
+        return [float(code == own) for own in self.codes]
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,19 @@ import pandas as pd
 
 from selbias.checks import FAIL_Z, Check, has_power, judge, note, two_sided
 from selbias.estimator import RatingEstimator
-from selbias.logs.columns import Labels
+from selbias.logs.columns import Field, Labels
+from selbias.logs.moments import group_moments
 from selbias.logs.ratings import sum_by_item
 from selbias.logs.reader import Reader
 from selbias.logs.rows import Rows
-from selbias.logs.sources import Source
-from selbias.moments import group_moments
+from selbias.logs.samples import in_sample
+from selbias.logs.sources import Log, Source, open_log
+from selbias.logs.sums import add
 from selbias.ratings.histories import Histories
 from selbias.ratings.means import item_means
 from selbias.ratings.scale import on_scale
 from selbias.results import RatingResult
-from selbias.summaries import add, in_sample
+from selbias.results.shared_errors import SharedErrors
 
 _TIMED_ROWS = 100_000
 _SLOPE_THAT_MATTERS = 0.1
@@ -55,7 +57,41 @@ class RelativeFeedbackEstimator(RatingEstimator[RatingResult]):
     rating: str | None = "rating"
     time: str | None = "time"
 
-    def _fit(self, source: Source) -> RatingResult:
+    def fit(self, log: Log) -> RatingResult:
+        source = open_log(log)
+        fields = self._fields(source)
+        reader = Reader(source, fields)
+        sums = sum_by_item(reader, _sums)
+        moments = sums.moments[:, :3, :3]
+        quality = item_means(moments, 1, 1)
+
+        naive = bias_variances = np.full(len(sums.items), np.nan)
+        if "rating" in fields:
+            naive = sums.moments[:, 0, 3]
+            bias_variances = item_means(sums.moments, -1, -1, 1).variances
+        check = ("time" in fields and _timed_check(reader, sums.nobs)) or _untimed_check(moments)
+        caveats = [_DOUBT] * (check.status == "warn") + [_NO_RATINGS] * ("rating" not in fields)
+        result = RatingResult(
+            estimator="RelativeFeedbackEstimator",
+            estimand="Each item's quality: its rating with the rater's personal taste taken out.",
+            caveat=" ".join(caveats),
+            assumes="It assumes that users answered against what they expected, their own taste included.",
+            items=sums.items,
+            estimates=quality.values,
+            errors=np.sqrt(quality.variances),
+            dof=quality.dof,
+            baseline=naive,
+            bias_errors=np.sqrt(bias_variances),
+            counts=quality.counts,
+            findings=(check, *_check_against_ratings(sums.moments)),
+            nobs=sums.nobs,
+            left_out=sums.dropped,
+            shared=SharedErrors.none(len(sums.items)),
+        )
+        advice = "Check that feedback and score are in the ratings' units."
+        return self._checked(on_scale(result, sums.grades, result.errors, advice))
+
+    def _fields(self, source: Source) -> dict[str, Field]:
         fields = {
             "item": source.field(self.item, "item", "label"),
             "feedback": source.field(self.feedback, "feedback", "number"),
@@ -65,36 +101,7 @@ class RelativeFeedbackEstimator(RatingEstimator[RatingResult]):
         fields |= source.optional(self.time, "time", "time", fields)
         if self.missing is not None and "rating" not in fields:
             raise ValueError("missing holds codes for the rating column, and there is none. Leave it out.")
-        reader = Reader(source, fields)
-        log = sum_by_item(reader, _sums)
-        moments = log.moments[:, :3, :3]
-        quality = item_means(moments, 1, 1)
-
-        naive = bias_variances = np.full(len(log.items), np.nan)
-        if "rating" in fields:
-            naive = log.moments[:, 0, 3]
-            bias_variances = item_means(log.moments, -1, -1, 1).variances
-        check = ("time" in fields and _timed_check(reader, log.nobs)) or _untimed_check(moments)
-        caveats = [_DOUBT] * (check.status == "warn") + [_NO_RATINGS] * ("rating" not in fields)
-        result = RatingResult(
-            estimator="RelativeFeedbackEstimator",
-            estimand="Each item's quality: its rating with the rater's personal taste taken out.",
-            caveat=" ".join(caveats),
-            assumes="It assumes that users answered against what they expected, their own taste included.",
-            items=log.items,
-            estimates=quality.values,
-            errors=np.sqrt(quality.variances),
-            dof=quality.dof,
-            baseline=naive,
-            bias_errors=np.sqrt(bias_variances),
-            counts=quality.counts,
-            findings=(check, *_check_against_ratings(log.moments)),
-            nobs=log.nobs,
-            left_out=log.dropped,
-        )
-        return on_scale(
-            result, log.grades, result.errors, "Check that feedback and score are in the ratings' units."
-        )
+        return fields
 
 
 def _sums(rows: Rows) -> tuple[np.ndarray, dict[str, Any]]:

@@ -25,7 +25,7 @@ def on_scale(result: Rated, grades: Grades, noise: np.ndarray, advice: str) -> R
     beyond, findings = np.abs(result.estimates - estimates), result.findings
     # A straight line may overshoot a little beside an end, where the grades bend.
     off = np.flatnonzero(beyond > 0.1 * (highest - lowest))
-    off = off[beyond[off] > critical_value(1 - FAIL_LEVEL / len(beyond), result.dof[off]) * noise[off]]
+    off = off[beyond[off] > critical_value(FAIL_LEVEL / len(beyond), result.dof[off]) * noise[off]]
     if len(off):
         message = (
             f"The correction takes {len(off):,} items off the scale of {lowest:g} to {highest:g} by more "

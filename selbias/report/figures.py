@@ -39,7 +39,7 @@ def estimates(result: Result, ax: Axes | None = None) -> Axes:
             xlim=(low, high), ylim=(len(rows) - 0.5, -0.5), xlabel="quality" if is_rating else "coefficient"
         )
         ax.set_ylabel(
-            ("item" if is_rating else "arm: term")
+            ": ".join(map(str, result.index.names))
             + (f" ({len(rows)} most rated of {count:,})" if count > len(rows) else "")
         )
     else:

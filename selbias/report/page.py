@@ -11,7 +11,7 @@ import jinja2
 import pandas as pd
 
 import selbias
-from selbias.checks import note
+from selbias.checks import Check, note
 from selbias.report.text import Table, at_largest_size, label, number, summarise, summarise_study, undercovers
 from selbias.results import BernoulliResult, RatingResult, Result
 
@@ -27,26 +27,18 @@ def result_page(
     result: Result, source: str = "", reasons: Sequence[str] = (), impact: pd.Series | None = None
 ) -> str:
     """The report on a result. `reasons` say why this estimator was used, and `impact` is a
-    `decision_impact`.
+    `decision_impact`. A result from `analyze` brings both.
     """
+    from selbias.report.figures import chosen_ranks, estimates, rank_movement
+
     figures = [
-        _figure(
-            selbias.report.estimates,
-            result,
-            "Naive and corrected estimates. The distance between the two is the bias.",
-        )
+        _figure(estimates, result, "Naive and corrected estimates. The distance between the two is the bias.")
     ]
     if isinstance(result, RatingResult) and result.rank_movement()["moved"].any():
-        figures.append(
-            _figure(selbias.report.rank_movement, result, "The items that move furthest in the ranking.")
-        )
+        figures.append(_figure(rank_movement, result, "The items that move furthest in the ranking."))
     if isinstance(result, BernoulliResult):
         figures.append(
-            _figure(
-                selbias.report.chosen_ranks,
-                result,
-                "The ranks that users chose. The bars should follow the line.",
-            )
+            _figure(chosen_ranks, result, "The ranks that users chose. The bars should follow the line.")
         )
     summary = summarise(result, _MOST_ROWS, impact)
     heading = f"Selection bias in {source}" if source else "Selection bias"
@@ -55,62 +47,27 @@ def result_page(
         heading=heading,
         summary=replace(summary, facts={"Estimator": result.estimator, **summary.facts}),
         figures=figures,
-        reasons=reasons,
+        reasons=reasons or result.reasons,
     )
 
 
 def study_page(study: "Study", source: str = "") -> str:
     """The report on a Monte Carlo study."""
-    figures = [
-        _figure(
-            selbias.report.coverage,
-            study,
-            "How often intervals hold the truth: a dot a parameter. They should lie in the grey band.",
-        ),
-        _figure(
-            selbias.report.qq,
-            study,
-            "Errors divided by their standard errors. Honest intervals follow the dashed line.",
-        ),
-        _figure(selbias.report.density, study, "The same as densities."),
-    ]
-    summary = summarise_study(study)
-    if len(summary.tables) > 2:
-        figures.append(
-            _figure(
-                selbias.report.bias_by_size, study, "Error against the size of the log. A bias does not fall."
-            )
-        )
-    checks = []
-    for name, row in at_largest_size(study.overall.reset_index()).set_index("estimator").iterrows():
-        if not row["replications"]:
-            checks.append(
-                note(
-                    label(name),
-                    "fail",
-                    "No fit succeeded. The reason is above: use another estimator on logs like these.",
-                )
-            )
-        elif undercovers(row, study.level):
-            checks.append(
-                note(
-                    label(name),
-                    "fail",
-                    "Its intervals miss the truth too often. Do not use it on logs like these.",
-                    row["coverage"],
-                )
-            )
-        elif row["replications"] < _FEWEST_REPLICATIONS:
-            checks.append(note(label(name), "untested", "There are too few fits to judge its intervals."))
-        else:
-            checks.append(
-                note(
-                    label(name),
-                    "pass",
-                    "Its intervals hold the truth as often as they promise.",
-                    row["coverage"],
-                )
-            )
+    from selbias.report.study_figures import bias_by_size, coverage, density, qq
+
+    captions: dict[Any, str] = {
+        coverage: "How often intervals hold the truth: a dot a parameter. They should lie in the grey band.",
+        qq: "Errors divided by their standard errors. Honest intervals follow the dashed line.",
+        density: "The same as densities.",
+    }
+    if study.fits.get("size", pd.Series()).nunique() > 1:
+        captions[bias_by_size] = "Error against the size of the log. A bias does not fall."
+    summary, figures = (
+        summarise_study(study),
+        [_figure(draw, study, caption) for draw, caption in captions.items()],
+    )
+    overall = at_largest_size(study.overall.reset_index()).set_index("estimator")
+    checks = [_verdict(label(name), row, study.level) for name, row in overall.iterrows()]
     columns = ["bias", "bias_mcse", "rmse", "spread", "se_over_spread", "coverage", "coverage_mcse"]
     by_parameter = Table(
         f"By parameter, up to {_MOST_ROWS} rows; performance.csv has them all.",
@@ -124,6 +81,24 @@ def study_page(study: "Study", source: str = "") -> str:
         figures=figures,
         reasons=(),
     )
+
+
+def _verdict(name: str, performance: pd.Series, level: float) -> Check:
+    coverage = performance["coverage"]
+    if not performance["replications"]:
+        return note(
+            name, "fail", "No fit succeeded. The reason is above: use another estimator on logs like these."
+        )
+    if undercovers(performance, level):
+        return note(
+            name,
+            "fail",
+            "Its intervals miss the truth too often. Do not use it on logs like these.",
+            coverage,
+        )
+    if performance["replications"] < _FEWEST_REPLICATIONS:
+        return note(name, "untested", "There are too few fits to judge its intervals.")
+    return note(name, "pass", "Its intervals hold the truth as often as they promise.", coverage)
 
 
 def render(template: str, **values: Any) -> str:

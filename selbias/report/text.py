@@ -108,11 +108,13 @@ def paragraph(text: str, indent: str = "") -> str:
 
 def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = None) -> Summary:
     table = result.to_frame()
+    if impact is None and "lower" in result.analysis:
+        impact = pd.Series(result.analysis)
     if isinstance(result, RatingResult):
         finding, things = _rating_finding(result, table), "items"
     else:
         finding, things = _bandit_finding(result, table, impact), "coefficients"
-        if (feedback := result.self_fulfilling_bias).notna().any():  # type: ignore[attr-defined]
+        if (feedback := result.self_fulfilling_bias).notna().any() and result.index.nlevels > 1:  # type: ignore[attr-defined]
             table.insert(6, "self-fulfilling", feedback)
     warned = [c.name for c in result.findings if c.status == "warn" and c.message not in result.caveat]
     doubts = f"The checks warn about: {', '.join(warned)}." if warned else ""
@@ -141,7 +143,7 @@ def _rating_finding(result: RatingResult, table: pd.DataFrame) -> list[str]:
             f"The {count:,} items' estimates run from {result.estimates.min():.2f} "
             f"to {result.estimates.max():.2f}."
         ]
-    if isinstance(result, CrossedEffectsResult) and result.caveat:
+    if isinstance(result, CrossedEffectsResult) and not result.has_level:
         finding = [
             f"The correction moves an item's average rating by {np.abs(bias).mean():.2f} "
             f"on average, up or down, over {count:,} items."
@@ -196,13 +198,14 @@ def _gaps(result: Any, table: pd.DataFrame) -> list[str]:
     )
     # With weak instruments the standard errors mislead, so only the intervals can show a gap.
     z[result.weak] *= ((result.baseline < lower) | (result.baseline > upper))[result.weak]
-    if not (missed := z > critical_value(0.95, result.dof)).any():
+    if not (missed := z > critical_value(0.05, result.dof)).any():
         return ["Least squares is off by more than chance, though no single coefficient shows it."]
     worst = (z * missed).argmax()
-    arm, term = result.index[worst]
+    key = result.index[worst]
+    case = label(key) if result.arms == [None] else f"{label(key[1])} in arm {label(key[0])}"
     gaps = [
         f"Least squares misses {missed.sum()} of the {len(z)} coefficients by more than chance.",
-        f"The clearest case is {label(term)} in arm {label(arm)}: {result.baseline[worst]:.3g} against a "
+        f"The clearest case is {case}: {result.baseline[worst]:.3g} against a "
         f"corrected {result.estimates[worst]:.3g}.",
     ]
     if len(result.arms) > 1:

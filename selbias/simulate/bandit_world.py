@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from selbias.bandits import online
-from selbias.bandits.base import distributions
-from selbias.bandits.design import Design, Model, known_rewards
+from selbias.bandits.iv.design import Design, Model, distributions, known_rewards
 from selbias.bandits.joint import joint_design
-from selbias.bandits.policy import centred_on, default_exploration, fewest_random_rows
 from selbias.compiled import compiled
 from selbias.errors import require_one_of
-from selbias.linalg import forward_solve
-from selbias.logs.batch import Batch
+from selbias.logs.bandit import Decisions
 from selbias.logs.terms import Variable
+from selbias.policies.iv_greedy import centred_on, default_exploration, fewest_random_rows
+from selbias.policies.learner import Learner, expected_reward, row_of, update
+from selbias.policies.triangular import forward_solve
 from selbias.simulate.scenarios import SCENARIOS, Scenario
 
 POLICIES = ("random", "oracle", "ols-greedy", "ols-ucb", "2sls-greedy", "iv-greedy", "iv-greedy-published")
@@ -177,18 +176,18 @@ def _learn(
         raw = np.delete(raw, len(model.exog) + np.arange(len(model.instruments)), axis=0)
         model = replace(model, exog=[*model.exog, *model.endog], instruments=[], endog=[])
     raw[-1, :opening] += means[arm[:opening], np.arange(opening)]
-    first = Batch(list(raw[:, :opening]), arm[:opening])
+    first = Decisions(list(raw[:, :opening]), arm[:opening])
     joint = policy.startswith("iv")
     # Knowing that the constant is 0, an IV agent keeps it only as an instrument. OLS agents fit it and
     # ignore it.
     no_constant = scenario.acts_on_slope and not policy.startswith("ols")
     model = model if no_constant else centred_on(model, first)
     design = joint_design(model, "auto", lambda: distributions(model, first)) if joint else Design.of(model)
-    learner = online.Learner.of(
+    learner = Learner.of(
         model, replace(design, regressors=design.regressors[no_constant:]), condense=policy == "iv-greedy"
     )
 
-    origin = online.row_of(learner, np.zeros((len(raw), 1)), 0) if scenario.acts_on_slope else np.empty(0)
+    origin = row_of(learner, np.zeros((len(raw), 1)), 0) if scenario.acts_on_slope else np.empty(0)
     preferred, centred = arm.copy(), np.empty((len(arm), len(learner.coefficients)))
     own = randomized if joint else np.ones_like(randomized)
     _play(
@@ -213,7 +212,7 @@ def _learn(
 
 @compiled()
 def _play(
-    learner: online.Learner,
+    learner: Learner,
     raw: np.ndarray,
     noise: np.ndarray,
     means: np.ndarray,
@@ -229,11 +228,11 @@ def _play(
 ) -> None:
     for step in range(len(noise)):
         if step >= opening:
-            u, best = online.row_of(learner, raw, step), -np.inf
+            u, best = row_of(learner, raw, step), -np.inf
             for arm in range(len(means)):
-                appeal = online.expected_reward(learner, u, arm)
+                appeal = expected_reward(learner, u, arm)
                 if learner.slots[arm] >= 0 and len(origin):
-                    appeal -= online.expected_reward(learner, origin, arm)
+                    appeal -= expected_reward(learner, origin, arm)
                 if learner.slots[arm] >= 0 and optimism:
                     appeal += optimism * np.sqrt(np.log(step + 1) * _leverage(learner, u, arm))
                 if appeal > best:
@@ -241,15 +240,13 @@ def _play(
         arm = random_arm[step] if randomized[step] else preferred[step]
         raw[-1, step] = means[arm, step] + noise[step]
         frozen = step + 1 < freeze_until
-        online.update(
-            learner, raw, step, arm, own[step], own[step] or not frozen, frozen or freeze_until == 0
-        )
+        update(learner, raw, step, arm, own[step], own[step] or not frozen, frozen or freeze_until == 0)
         for term in range(len(learner.coefficients)):
             beliefs[step, term] = learner.coefficients[term]
 
 
 @compiled()
-def _leverage(learner: online.Learner, u: np.ndarray, arm: int) -> float:
+def _leverage(learner: Learner, u: np.ndarray, arm: int) -> float:
     covariates = np.zeros((len(learner.root), 1))
     for term in range(len(learner.responses) - 1):
         covariates[learner.slots[arm] + term, 0] = u[learner.responses[term]]

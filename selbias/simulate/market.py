@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from selbias.errors import require_one_of
-from selbias.ratings.rank_law import RankLaw, chance_liked
+from selbias.ratings.bernoulli.rank_law import RankLaw, chance_liked
 from selbias.simulate import market_kernel as kernel
 from selbias.simulate.tastes import Bernoulli, Tastes, as_tastes
 

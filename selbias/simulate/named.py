@@ -47,11 +47,9 @@ def _bandit(name: str, seed: int, size: int, *, policy: str) -> Any:
 
 
 def _bandit_estimators(run: Any) -> dict[str, Any]:
-    columns = run.columns | {"engine": "stream"}
+    columns = run.columns
     return {
-        "OLS": sb.ArmOLS(
-            exog=[*columns["exog"], *columns["endog"]], known=columns.get("known"), engine="stream"
-        ),
+        "OLS": sb.ArmOLS(exog=[*columns["exog"], *columns["endog"]], known=columns.get("known")),
         "arm-specific 2SLS": sb.ArmSpecific2SLS(**columns),
         "joint 2SLS": sb.Joint2SLS(**columns, randomized="randomized"),
     }

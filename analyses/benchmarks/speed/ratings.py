@@ -87,15 +87,17 @@ def impressions(visits: int, items: int) -> pd.DataFrame:
 
 
 def choice(visits: int, items: int, whole: bool, with_peer: bool = True) -> Calls:
-    from selbias.logs.slates import read_slates
+    from selbias.logs.slates import read_slates, slate_fields
     from selbias.logs.sources import open_log
-    from selbias.ratings.choice_model import Alternatives, fit_gumbel
+    from selbias.ratings.choice.model import Alternatives, fit_gumbel
 
     log = impressions(visits, items)
 
     def first_step() -> None:
+        source = open_log(log)
         fit_gumbel(
-            Alternatives.of(read_slates(open_log(log), {name: name for name in log}, {}, "")), penalty=0
+            Alternatives.of(read_slates(source, slate_fields(source, {name: name for name in log}, {}), "")),
+            penalty=0,
         )
 
     calls: Calls = {"selbias": (lambda: sb.ChoiceDebiaser().fit(log)) if whole else first_step}

@@ -112,10 +112,10 @@ def settle(cells: set[Any], field: Field) -> Field:
     return field._replace(meaning=numbers.settle(cells, field.decimal_comma, is_binary))
 
 
-def enforce_levels(field: Field, count: int) -> None:
+def require_level_limit(field: Field, count: int) -> None:
     advice = "An identifier, such as a user id, belongs in the cluster setting; otherwise group rare ones."
     what = f"categories in column {field.column!r}"
-    limits.enforce(count, limits.CATEGORY_LEVELS, what, advice + field.why_category)
+    limits.require_within(count, limits.CATEGORY_LEVELS, what, advice + field.why_category)
 
 
 def _is_declared(column: pd.Series) -> bool:
@@ -148,7 +148,7 @@ def _labels(column: pd.Series, field: Field) -> Labels:
     elif (values := labels.plain(distinct, field.untyped)) is None:
         raise Unsettled
     if field.kind == "category":
-        enforce_levels(field, len(values))
+        require_level_limit(field, len(values))
     return Labels(codes, values)
 
 

@@ -13,7 +13,13 @@ from selbias.logs.sources.source import Block, Source, block_rows
 
 
 def from_pandas(frame: pd.DataFrame) -> Source:
-    return _sliced(frame.columns.tolist(), len(frame), lambda columns, span: frame.iloc[span][columns])
+    def take(columns: list[Any], span: slice) -> pd.DataFrame:
+        # Column by column, since selecting several at once would copy them.
+        return pd.DataFrame(
+            {name: frame[name].array[span] for name in columns}, frame.index[span], copy=False
+        )
+
+    return _sliced(frame.columns.tolist(), len(frame), take)
 
 
 def from_dask(frame: Any) -> Source:

@@ -1,7 +1,7 @@
 """What every source becomes: a header, and blocks of rows."""
 
 from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -54,8 +54,6 @@ class Source:
     """The columns that are text only because the format has no types."""
     decimal_comma: bool = False
     """Whether the file shows signs of them."""
-    used: set[Hashable] = field(default_factory=set)
-    """The columns that have been given a role."""
 
     def has(self, name: Hashable, besides: Iterable[Hashable] = ()) -> bool:
         """Whether `name` finds a column other than those that `besides` name."""
@@ -64,11 +62,14 @@ class Source:
 
     def field(self, name: Hashable, role: str, kind: Kind, missing: Any = None) -> Field:
         column = headers.require(self.header, name, role)
-        self.used.add(column)
         codes = (
             None if missing is None else tuple(map(as_code, missing if is_list_like(missing) else [missing]))
         )
         return Field(column, kind, column in self.untyped, self.decimal_comma, codes)
+
+    def named(self, name: str | None, role: str, kind: Kind) -> dict[str, Field]:
+        """A column that is used only if the caller names it."""
+        return {} if name is None else {role: self.field(name, role, kind)}
 
     def optional(
         self, name: str | None, role: str, kind: Kind, taken: Mapping[str, Field], **settings: Any

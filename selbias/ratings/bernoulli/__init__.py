@@ -1,0 +1,1 @@
+"""Like-or-not tastes."""

@@ -1,0 +1,169 @@
+"""Quality under continuous tastes, from slate logs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from selbias.checks import check_clusters, check_converged
+from selbias.errors import require_one_of
+from selbias.estimator import RatingEstimator, as_list
+from selbias.logs.columns import Field
+from selbias.logs.slates import read_slates, slate_fields
+from selbias.logs.sources import Log, Source, open_log
+from selbias.ratings.choice import checks
+from selbias.ratings.choice.control_function import ControlFunction, Ratings, allowing_for_drift
+from selbias.ratings.choice.doubts import family_caveat, family_doubt, spread_doubt
+from selbias.ratings.choice.families import FAMILIES
+from selbias.ratings.choice.model import FIXED_AT_ZERO, Alternatives, fit_gumbel, fit_normal
+from selbias.ratings.scale import bend, check_bend, on_scale
+from selbias.results import ChoiceResult
+from selbias.results.shared_errors import SharedErrors
+
+_ESTIMAND = "Each item's quality: its rating by a user of average taste, among those to whom it is shown."
+_ASSUMES = "The level of the qualities assumes {} tastes; their differences less so."
+_IF_STUCK = "Look for a column that gives the choice away, or set a larger penalty."
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
+    """Take out of each rating the taste that its choice reveals.
+
+    1. Fit the choice among the items shown, with index u = item constant + γ · score + other columns.
+    2. Compute m = E[taste for the item | it was chosen]. An unlikely choice reveals a strong taste.
+    3. Regress ratings on item constants and m. The constants are the qualities.
+
+    Parameters
+    ----------
+    family
+        "gumbel" or "normal" tastes, or "auto" for the one with the higher choice likelihood.
+    choice_only
+        Further columns that move the choice but not the rating, such as a badge.
+    personalised
+        Whether a score may know something of the user's own taste, so that it belongs in step 3 too.
+        False narrows the intervals if you are sure that it does not.
+    score_units
+        "rating" says that users add their taste to the score as shown and know nothing else of an item.
+        The slope on m is then 1/γ, which rescues logs whose slates hardly vary.
+    penalty
+        The precision of the prior on the item constants. By default it is estimated, and 0 gives plain
+        maximum likelihood.
+    event, item, score, chosen, rating
+        Column names. A visit with nothing chosen takes an outside option. Unrated choices count in step 1.
+    position, user, time
+        Used if they are there. Position is a choice-only column if it moves the choice. Errors are
+        clustered by user. Time, or else the order of the events, separates an item's drifting score from
+        its personalised part.
+    """
+
+    family: Literal["auto", "gumbel", "normal"] = "auto"
+    choice_only: Sequence[str] = ()
+    personalised: bool = True
+    score_units: Literal["any", "rating"] = "any"
+    penalty: float | None = None
+    event: str = "event"
+    item: str = "item"
+    score: str = "score"
+    chosen: str = "chosen"
+    rating: str = "rating"
+    position: str | None = "position"
+    user: str | None = "user"
+    time: str | None = "time"
+    needs_slates: ClassVar[bool] = True
+
+    def fit(self, log: Log) -> ChoiceResult:
+        source, restricted = open_log(log), self.score_units == "rating"
+        slates = read_slates(source, self._fields(source), "ChoiceDebiaser")
+        ratings, alternatives = Ratings.of(slates), Alternatives.of(slates)
+
+        # Steps 1 to 3 under each family, since the gap between the two is part of the doubt.
+        gumbel = fit_gumbel(alternatives, FIXED_AT_ZERO if restricted else self.penalty)
+        if self.personalised:
+            ratings = allowing_for_drift(ratings, gumbel, restricted)
+        fits = [
+            ControlFunction(ratings, choice, self.personalised, restricted)
+            for choice in (gumbel, fit_normal(gumbel))
+        ]
+        log_likelihoods = {fit.choice.family: fit.choice.log_likelihood for fit in fits}
+        control, other = sorted(
+            fits, key=lambda fit: (fit.choice.family != self.family, -fit.choice.evidence)
+        )
+        (doubt, family_check), converged = family_doubt(control, other), other.choice.converged
+        del gumbel, other, fits  # each holds several numbers a slot
+
+        # Beside the noise, the intervals carry doubt about the family, the grades and the spread of tastes.
+        errors, naive = control.errors(), ratings.mean + ratings.means(ratings.values)
+        corrections, noise = naive - control.quality, np.sqrt(errors.quality.variances + doubt**2)
+        shifts = bend(ratings.grades, ratings.counts, naive, corrections, ratings.counts, way=0.01)
+        share, spread_check = spread_doubt(control.choice)
+        doubts, warnings = (
+            doubt**2 + shifts**2 + (share * corrections) ** 2,
+            [spread_check, *check_bend(shifts, noise)],
+        )
+        caveats = [
+            slates.caveat,
+            family_caveat(family_check),
+            *(own.message for own in warnings if own.status == "warn"),
+        ]
+
+        gain, coefficients = (
+            checks.like_or_not_gain(control),
+            control.choice.coefficients[alternatives.items :],
+        )
+        result = ChoiceResult(
+            estimator="ChoiceDebiaser",
+            estimand=_ESTIMAND,
+            caveat=" ".join(filter(None, caveats)),
+            assumes=_ASSUMES.format(control.choice.family),
+            items=slates.items[ratings.estimated],
+            estimates=control.quality,
+            errors=np.sqrt(errors.quality.variances + doubts),
+            shared=errors.shared + SharedErrors.of(np.full(len(naive), doubt), shifts),
+            dof=errors.quality.dof,
+            baseline=naive,
+            bias_errors=np.sqrt(errors.bias_variances + doubts),
+            counts=ratings.counts,
+            findings=(
+                checks.check_identified(control, errors.level_error),
+                checks.check_fit(control.choice),
+                family_check,
+                checks.check_continuous(gain),
+                *checks.check_personalised(control),
+                *check_clusters(None if slates.user is None else slates.user.max() + 1),
+                *check_converged(converged and errors.converged, "The choice model", _IF_STUCK),
+                *warnings,
+                *checks.check_rated(ratings),
+            ),
+            nobs=len(slates.item),
+            left_out=slates.dropped,
+            family=control.choice.family,
+            slope=float(control.slope),
+            family_doubt=float(doubt),
+            choice_coefficients=dict(
+                zip(alternatives.names, (coefficients / alternatives.units).tolist(), strict=True)
+            ),
+            log_likelihoods=log_likelihoods,
+            like_or_not_gain=gain,
+        )
+        return self._checked(on_scale(result, ratings.grades, noise, "Tastes are not as the model has them."))
+
+    def _fields(self, source: Source) -> dict[str, Field]:
+        require_one_of("family", self.family, ("auto", *FAMILIES))
+        require_one_of("score_units", self.score_units, ("any", "rating"))
+        if self.penalty is not None and not 0 <= self.penalty < np.inf:
+            raise ValueError(f"penalty must be a number of at least 0, not {self.penalty!r}.")
+        if self.penalty is not None and self.score_units == "rating":
+            raise ValueError('score_units="rating" fits no item constants, so it takes no penalty.')
+        extras = {
+            f"choice-only {i}": source.field(name, "choice-only column", "covariate")
+            for i, name in enumerate(as_list(self.choice_only))
+        }
+        if self.position is not None and source.has(self.position):
+            # Position has effects of its own, whether or not it is listed.
+            position = source.field(self.position, "position", "number").column
+            extras = {role: field for role, field in extras.items() if field.column != position}
+        return slate_fields(source, vars(self), extras, self.missing)
+
+    def _resampling_unit(self, source: Source) -> tuple[str, ...]:
+        return (self.user, self.event) if self.user is not None and source.has(self.user) else (self.event,)

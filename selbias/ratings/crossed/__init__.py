@@ -1,0 +1,1 @@
+"""Crossed user and item effects."""

@@ -1,0 +1,195 @@
+"""Results by item."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from selbias import limits
+from selbias.errors import listing
+from selbias.intervals import blend, critical_value, tail_of
+from selbias.logs.columns.labels import to_index
+from selbias.results.base import NO_COVARIANCE, Result
+from selbias.results.shared_errors import SharedErrors
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RatingResult(Result):
+    """Item qualities."""
+
+    kind: ClassVar[str] = "rating"
+    items: np.ndarray
+    shared: SharedErrors | None
+
+    @property
+    def index(self) -> pd.Index:
+        return to_index(self.items.copy(), "item")
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The covariance of `params`. It is kept in a compact form, and written out only here."""
+        advice = "Use compare or differences, which need no such table."
+        limits.require_within(len(self.items), limits.ITEMS_IN_COV, "items in a covariance table", advice)
+        covariance = self._shared.between(slice(None), slice(None))
+        np.fill_diagonal(covariance, self.errors**2)
+        return pd.DataFrame(covariance, self.index, self.index, copy=False)
+
+    def compare(self, first: Any, second: Any, level: float = 0.95) -> pd.Series:
+        """The `first` item less the `second`: estimate, std_error, lower, upper and pvalue."""
+        at, base = np.array([self._position(first)]), self._position(second)
+        [gap], [error] = self._gaps(at, base)
+        return self._comparison(gap, error, lambda tail: self._gap_reach(tail, at, base), level)
+
+    def differences(self, level: float = 0.95, reference: Any = None) -> pd.DataFrame:
+        """Each estimate less the mean over the items, or less that of the `reference` item."""
+        at, tail = np.arange(len(self.items)), tail_of(level)
+        if reference is not None:
+            base = self._position(reference)
+            return self._differences(*self._gaps(at, base), self._gap_reach(tail, at, base)).set_axis(
+                self.index
+            )
+        variances, errors, own = self.errors**2, self._errors_about_mean()[:-1], self._reach(tail, at)
+        with np.errstate(invalid="ignore"):
+            typical = np.sqrt((own**2 * variances).sum(axis=1, keepdims=True) / variances.sum())
+        reach = blend(own, variances, np.where(np.isnan(typical), own, typical), variances.mean() / len(at))
+        return self._differences(self.estimates - self.estimates.mean(), errors, reach).set_axis(self.index)
+
+    def rank_movement(self) -> pd.DataFrame:
+        """Each item's rank before and after the correction (1 is best), the largest moves first."""
+        before, after = (
+            values.round(10).rank(ascending=False, method="min") for values in (self.naive, self.params)
+        )
+        table = (
+            pd.DataFrame({"naive_rank": before, "rank": after, "moved": before - after}).dropna().astype(int)
+        )
+        return table.sort_values("moved", key=abs, ascending=False, kind="stable")
+
+    @property
+    def _shared(self) -> SharedErrors:
+        if self.shared is None:
+            raise ValueError(f"{NO_COVARIANCE} to compare its items.")
+        return self.shared
+
+    def _position(self, item: Any) -> int:
+        [position] = self.index.get_indexer(to_index(np.fromiter([item], object)))
+        if position < 0:
+            raise ValueError(f"There is no item {item!r}. The items are {listing(self.items.tolist())}.")
+        return int(position)
+
+    def _errors_about_mean(self) -> np.ndarray:
+        """Of each estimate less the mean over the items, and last of that mean."""
+        with_mean = (self.errors**2 + self._shared.sums()) / len(self.items)
+        with np.errstate(invalid="ignore"):
+            return _root(np.append(self.errors**2 - 2 * with_mean, 0) + with_mean.mean())
+
+    def _gaps(self, at: np.ndarray, base: int) -> tuple[np.ndarray, np.ndarray]:
+        variances = self.errors[at] ** 2 + self.errors[base] ** 2 - 2 * self._shared.between(at, base)
+        return self.estimates[at] - self.estimates[base], _root(np.where(at == base, 0, variances))
+
+    def _gap_reach(self, tail: float, at: np.ndarray, base: int) -> np.ndarray:
+        of_base = self._reach(tail, np.array([base]))
+        return blend(self._reach(tail, at), self.errors[at] ** 2, of_base, self.errors[base] ** 2)
+
+
+def _root(variances: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.where(np.isnan(variances), np.inf, variances).clip(0))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class BernoulliResult(RatingResult):
+    """Item qualities under like-or-not tastes."""
+
+    kind: ClassVar[str] = "bernoulli"
+    p_values: np.ndarray
+    p_errors: np.ndarray
+    p_by_item: bool
+    bonus: float
+    """What liking an item adds to its rating, as set or as estimated."""
+    rank_counts: np.ndarray
+    fitted_rank_counts: np.ndarray
+
+    @property
+    def p(self) -> float | pd.Series:
+        """The chance that a user likes an item: a number, or a Series under ``p="item"``."""
+        return self._series(self.p_values, "p") if self.p_by_item else float(self.p_values[0])
+
+    @property
+    def p_std_error(self) -> float | pd.Series:
+        """Standard error of `p`."""
+        return self._series(self.p_errors, "p_std_error") if self.p_by_item else float(self.p_errors[0])
+
+    def facts(self) -> dict[str, str]:
+        p = f"{self.p_values[0]:.4g} (standard error {self.p_errors[0]:.2g})"
+        if self.p_by_item:
+            p = f"{self.p_values.min():.3g} to {self.p_values.max():.3g}, by item"
+        return {"Chance of liking an item": p, "Rating bonus for a liked item": f"{self.bonus:.3g}"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CrossedEffectsResult(RatingResult):
+    """Item qualities from crossed user and item effects."""
+
+    kind: ClassVar[str] = "crossed"
+    has_level: bool
+    """Whether randomized ratings fix the level that all items share."""
+    variances: dict[str, float]
+    coefficients: dict[str, float]
+
+    @property
+    def variance_components(self) -> pd.Series:
+        """Variances of the ``user`` effects, the ``item`` effects and the ``residual``."""
+        return pd.Series(self.variances, name="variance")
+
+    @property
+    def fixed_effects(self) -> pd.Series:
+        """The mean, and the coefficients of popularity, features and self-selection."""
+        return pd.Series(self.coefficients, name="estimate")
+
+    def facts(self) -> dict[str, str]:
+        return {"Variances": ", ".join(f"{name} {value:.3g}" for name, value in self.variances.items())}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ChoiceResult(RatingResult):
+    """Item qualities under continuous tastes, with their level and their differences apart."""
+
+    kind: ClassVar[str] = "choice"
+    family: str
+    """The family of tastes in use: "gumbel" or "normal"."""
+    slope: float
+    """Rating points per unit of taste."""
+    family_doubt: float
+    """The part of every standard error that stands for doubt about the family."""
+    choice_coefficients: dict[str, float]
+    log_likelihoods: dict[str, float]
+    """The choice log-likelihood of each family."""
+    like_or_not_gain: float
+    """How much better like-or-not tastes would fit, in log-likelihood. Below 0 they fit worse."""
+    stored_errors: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Those about the mean, if a file gave them in place of a covariance."""
+
+    @property
+    def choice_params(self) -> pd.Series:
+        """How the score and the other columns move the choice, per unit of each column."""
+        return pd.Series(self.choice_coefficients, name="estimate")
+
+    def level(self, level: float = 0.95) -> pd.Series:
+        """The mean quality over the items, which is what a wrong family of tastes gets wrong."""
+        mean, error = self.estimates.mean(), self._errors_about_mean()[-1]
+        margin = float(critical_value(tail_of(level))) * error
+        figures = {"estimate": mean, "std_error": error, "lower": mean - margin, "upper": mean + margin}
+        return pd.Series(figures, name="level")
+
+    def _errors_about_mean(self) -> np.ndarray:
+        return self.stored_errors if len(self.stored_errors) else super()._errors_about_mean()
+
+    def facts(self) -> dict[str, str]:
+        level, typical = self.level(), self.differences()["std_error"].median()
+        return {
+            "Tastes": f"{self.family}, worth {self.slope:.3g} rating points a unit",
+            "Mean quality": (
+                f"{level['estimate']:.3g} (95% interval {level['lower']:.3g} to {level['upper']:.3g})"
+            ),
+            "Typical standard error of a difference from the mean": f"{typical:.2g}",
+        }
