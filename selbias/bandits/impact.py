@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from selbias.compiled import compiled
+
 # τ. The arms are picked as if from four fifths of the log.
 _BLUR = 0.5
 _DRAWS = 32
-_AT_ONCE = 2**16
 
 
 class Gain(NamedTuple):
@@ -42,32 +43,14 @@ def switches(
 ) -> list[np.ndarray]:
     """Sums over rows: the decisions and those that b would change; and n c(b ± τξ) by sign and draw.
 
-    `covariates` have a column for each row. `coefficients` are by arm and term, and `noise` by draw too.
+    `coefficients` are by arm and term, and `noise` by draw too.
     """
-    blur, arms = _BLUR * noise, len(coefficients)
-    centre = covariates.mean(axis=1, keepdims=True) if len(logged) else covariates[:, :0]
-    changed, common, sums = 0, np.zeros(coefficients.shape), np.zeros((2, *noise.shape))
-    for rows in _slices(len(logged), arms):
-        v, rewards = covariates[:, rows], coefficients @ covariates[:, rows]
-        was_logged = logged[rows] == np.arange(arms)[:, None]
-        changed += int(np.count_nonzero(rewards.max(axis=0) > (rewards * was_logged).sum(axis=0)))
-        # A row whose best arm no draw can change is spared the draws.
-        reach = np.abs(blur @ centre).max(axis=0) + np.abs(blur).max(axis=0) @ np.abs(v - centre)
-        may_win = rewards + reach >= (rewards - reach).max(axis=0)
-        is_open = may_win.sum(axis=0) > 1
-        common += ((may_win & ~is_open) * 1.0 - was_logged) @ v.T
-        v = v[:, is_open]
-        for some in _slices(v.shape[1], arms * 2 * len(noise)):
-            blurred = np.array([coefficients + blur, coefficients - blur]) @ v[:, some]
-            wins = blurred == blurred.max(axis=2, keepdims=True)
-            sums += wins / wins.sum(axis=2, keepdims=True) @ v[:, some].T
+    blur = np.ascontiguousarray(_BLUR * noise.transpose(1, 2, 0))
+    centre = covariates.sum(axis=0) / max(len(logged), 1)
+    reach = np.abs(blur).max(axis=2), np.abs(centre @ blur).max(axis=1)
+    common, sums = np.zeros(coefficients.shape), np.zeros((2, *noise.shape))
+    changed = _add_switches(covariates, logged, coefficients, blur, centre, *reach, common, sums)
     return [np.array([len(logged), changed]), sums + common]
-
-
-def _slices(rows: int, numbers_a_row: int) -> list[slice]:
-    """Few enough rows at a time to stay in the processor's cache."""
-    size = max(_AT_ONCE // numbers_a_row, 16)
-    return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 def gain(
@@ -79,3 +62,56 @@ def gain(
     contrasts = np.concatenate([mean[None], slopes])[:, priced].reshape(-1, *root.shape[:2])
     variances = (np.einsum("dbi,bij->dbj", contrasts, root) ** 2).sum(axis=(1, 2))
     return Gain((mean * coefficients).sum() - optimism, np.sqrt(variances[0] + variances[1:].mean()))
+
+
+@compiled()
+def _add_switches(
+    covariates: np.ndarray,
+    logged: np.ndarray,
+    coefficients: np.ndarray,
+    blur: np.ndarray,
+    centre: np.ndarray,
+    reach_by_term: np.ndarray,
+    reach_at_centre: np.ndarray,
+    common: np.ndarray,
+    sums: np.ndarray,
+) -> int:
+    """A row whose best arm no draw can change goes to `common`, which spares it the draws."""
+    (arms, terms, count), changed = blur.shape, 0
+    rewards, reach, change = np.empty(arms), np.empty(arms), np.empty(count)
+    top, pick = np.empty((2, count)), np.zeros((2, count), np.intp)
+    for row in range(len(logged)):
+        best = 0
+        for arm in range(arms):
+            reward, far = 0.0, reach_at_centre[arm]
+            for term in range(terms):
+                reward += covariates[row, term] * coefficients[arm, term]
+                far += abs(covariates[row, term] - centre[term]) * reach_by_term[arm, term]
+            rewards[arm], reach[arm] = reward, far
+            best = arm if reward > rewards[best] else best
+        changed += rewards[best] > rewards[logged[row]]
+        worst_of_best, rivals = rewards[best] - reach[best], 0
+        for arm in range(arms):
+            rivals += rewards[arm] + reach[arm] >= worst_of_best
+        for term in range(terms):
+            common[logged[row], term] -= covariates[row, term]
+            common[best, term] += covariates[row, term] * (rivals == 1)
+        if rivals == 1:
+            continue
+        top.fill(-np.inf)
+        for arm in range(arms):
+            if rewards[arm] + reach[arm] >= worst_of_best:
+                change.fill(0.0)
+                for term in range(terms):
+                    for draw in range(count):
+                        change[draw] += covariates[row, term] * blur[arm, term, draw]
+                for side in range(2):
+                    for draw in range(count):
+                        reward = rewards[arm] + (1 - 2 * side) * change[draw]
+                        pick[side, draw] = arm if reward > top[side, draw] else pick[side, draw]
+                        top[side, draw] = max(top[side, draw], reward)
+        for side in range(2):
+            for draw in range(count):
+                for term in range(terms):
+                    sums[side, draw, np.uintp(pick[side, draw]), term] += covariates[row, term]
+    return changed

@@ -124,7 +124,7 @@ class BanditResult(Result):
                 problem = f"holds a category that the fit never saw (it knows {listing(levels)})"
                 block.reject(fields[role].column, rows.positions(unseen), problem)
         rewards = np.full((len(block.frame), len(self.arms)), np.nan)
-        rewards[slice(None) if rows.kept is None else rows.kept] = self._regressors(rows).T @ self._by_arm(
+        rewards[slice(None) if rows.kept is None else rows.kept] = self._regressors(rows) @ self._by_arm(
             self.estimates
         )
         return pd.DataFrame(
@@ -277,13 +277,13 @@ class BanditResult(Result):
         }
 
     def _regressors(self, rows: Rows) -> np.ndarray:
-        """A row of ones, then one for each of the covariates' terms."""
-        terms = [np.ones((1, rows.count))]
+        """A column of ones, then the covariates' terms."""
+        terms = [np.ones((rows.count, 1))]
         for position, variable in enumerate(self._variables):
             role, levels = f"covariate {position}", variable.levels
             values = rows.numbers[role] if levels is None else positions_among(rows.labels[role], levels)
-            terms.append(variable.columns(values).T)
-        return np.vstack(terms)
+            terms.append(variable.columns(values))
+        return np.ascontiguousarray(np.hstack(terms))
 
     def _by_arm(self, params: np.ndarray) -> np.ndarray:
         free = np.isnan(self.known)

@@ -99,10 +99,6 @@ class BanditLog:
         self._decode = partial(_decisions, [*names, "reward"], tidy)
         self._kept = [*in_parallel(self._decode, self._reader.kept, self._reader.threads)]
         self._reader.kept = []
-        if self.clusters and len(self._kept) > 1:
-            # With each cluster in one part, the parts' sums by cluster are small and have nothing to merge.
-            gather = partial(_clusters_together, self._kept, self.clusters)
-            self._kept = [*in_parallel(gather, range(len(self._kept)), self._reader.threads)]
 
     def use_one_thread(self) -> None:
         """For summaries so large that several at once would fill the memory."""
@@ -175,13 +171,6 @@ def _decisions(roles: list[str], labels: Mapping[str, np.ndarray], rows: Rows) -
         group = group + len(labels["arm"]) * (columns["randomized"] == 1)
     weight = 1 / columns["propensity"] if "propensity" in columns else None
     return Decisions([columns[role] for role in roles], group, weight, columns.get("cluster"))
-
-
-def _clusters_together(parts: list[Decisions], clusters: int, share: int) -> Decisions:
-    rows = (
-        part[np.flatnonzero(np.asarray(part.cluster) * len(parts) // clusters == share)] for part in parts
-    )
-    return merge_all(rows, add)
 
 
 def _compose(

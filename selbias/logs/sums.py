@@ -22,10 +22,11 @@ class Tally:
         # Numbers beside text would otherwise be promoted to text.
         shared = None if self.keys.dtype == other.keys.dtype else object
         codes, keys = pd.factorize(np.concatenate([self.keys, other.keys], dtype=shared))
-        sums = np.zeros((len(keys), *self.sums.shape[1:]))
-        sums[: len(self.keys)] = self.sums
-        shared_rows = codes[len(self.keys) :]
-        sums[shared_rows] = self._combine(sums[shared_rows], other.sums)
+        places = codes[len(self.keys) :]
+        is_new = places >= len(self.keys)
+        sums = np.concatenate([self.sums, other.sums.compress(is_new, axis=0)], dtype=float)
+        both = places[~is_new]
+        sums[both] = self._combine(sums.take(both, axis=0), other.sums.compress(~is_new, axis=0))
         return type(self)(keys, sums)
 
     @staticmethod

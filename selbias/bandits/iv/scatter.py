@@ -163,7 +163,7 @@ def _by_cluster(system: System, by_cell: Tally, wanted: Sweep) -> Iterator[tuple
             np.zeros((len(clusters), residuals)),
         )
         for group, (places, mix) in zip(own, system.maps, strict=True):
-            values = by_cell.sums[cells[group]]
+            values = by_cell.sums.take(cells[group], axis=0)
             rows, codes = np.split(codes, [len(values)])
             to_s = np.zeros((width, system.width))
             to_s[:, places] = mix

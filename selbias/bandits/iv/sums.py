@@ -17,7 +17,7 @@ from selbias.logs.bandit import BanditLog, Decisions
 from selbias.logs.samples import in_sample
 
 # "auto" takes linearmodels up to this many rows, and this many numbers in its stacked matrices.
-_LINEARMODELS_ROWS, _LINEARMODELS_CELLS = 50_000, 6_000_000
+_LINEARMODELS_ROWS, _LINEARMODELS_CELLS = 50_000, 4_000_000
 _BULKY = 1_000_000
 _SAMPLE, _MOST_SAMPLED = 10_000, 5_000_000
 

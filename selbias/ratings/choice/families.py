@@ -53,8 +53,8 @@ def evaluate(family: str, index: np.ndarray, starts: np.ndarray, taken: np.ndarr
     if family == "gumbel":
         _gumbel(index, starts, taken, by_visit, gradient, w)
         return Evaluation(by_visit[0], by_visit[1], by_visit[2], gradient, w, w)
-    v = np.zeros(len(index))
-    _normal(index, starts, taken, _TABLE, by_visit, gradient, w, v)
+    v, room = np.zeros(len(index)), np.empty((2, np.diff(starts).max(), len(_NODES)))
+    _normal(index, starts, taken, _TABLE, room, by_visit, gradient, w, v)
     return Evaluation(by_visit[0], by_visit[1], by_visit[2], gradient, w, v)
 
 
@@ -118,13 +118,14 @@ def _normal(
     starts: np.ndarray,
     taken: np.ndarray,
     table: np.ndarray,
+    room: np.ndarray,
     by_visit: np.ndarray,
     gradient: np.ndarray,
     w: np.ndarray,
     v: np.ndarray,
 ) -> None:
-    nodes, widest = len(_NODES), np.diff(starts).max()
-    mass, first, second = np.empty(nodes), np.empty((widest, nodes)), np.empty((widest, nodes))
+    nodes = len(_NODES)
+    mass, first, second = np.empty(nodes), room[0], room[1]
     for visit, own in enumerate(taken):
         start, stop = starts[visit], starts[visit + 1]
         # Gauss-Hermite nodes go where the integrand is: around its mode, at its own width.
