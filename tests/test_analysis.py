@@ -75,3 +75,21 @@ def test_logged_propensities_come_before_taking_the_arms_as_random():
     assert np.abs(sb.analyze(log, **COLUMNS).params - run.truth).max() < 0.07
     unweighted = sb.analyze(log.drop(columns="propensity"), **COLUMNS)
     assert "did not log is not corrected" in unweighted.summary().finding[0]
+
+
+def test_analyze_keeps_its_reasons_and_its_impact_in_the_result_and_its_file(tmp_path):
+    log = LOGS["bandit"]()
+    result = sb.analyze(log, exog="x", endog="d", instrument="z", cluster=None)
+    assert result.reasons[-1].startswith(f"Using {result.estimator}") and "out of sample" in result.summary()
+    result.save(tmp_path / "result.json")
+    copy = sb.load_result(tmp_path / "result.json")
+    assert copy.reasons == result.reasons and str(copy.summary()) == str(result.summary())
+    assert sb.NaiveMean().fit(LOGS["ranks"]()).reasons == []
+
+
+def test_analyze_takes_none_for_a_column_that_must_not_be_used_and_refuses_a_misspelt_setting():
+    assert sb.analyze(LOGS["panel"](), user=None).estimator == "NaiveMean"
+    with pytest.raises(ValueError, match=r"does not use --bonnus \(bonnus=\)"):
+        sb.analyze(LOGS["ranks"](), bonnus=1)
+    with pytest.raises(ValueError, match="needs an estimator"):
+        sb.analyze(LOGS["ranks"](), strict=False)

@@ -226,3 +226,29 @@ def test_a_policy_with_late_rewards_resumes_with_identical_decisions(stop, tmp_p
     with pytest.raises(sb.LogError, match="finite"):
         policy.update(rows[0], "A", np.nan)
     assert policy.result().nobs == 3000
+
+
+@pytest.mark.parametrize("shift", [1e2, 1e4, 1e6, 1e9])
+def test_to_linearmodels_gives_the_same_estimates_or_refuses(shift):
+    log = bandit().log.eval("x = x + @shift")
+    result = sb.Joint2SLS(**COLUMNS).fit(log)
+    try:
+        gaps = result.to_linearmodels(log).params.to_numpy() - result.params
+    except sb.AssumptionError as refusal:
+        assert shift > 100 and "Centre and scale" in str(refusal)
+    else:
+        assert shift < 1e6 and (gaps.abs() < 1e-3 * result.std_errors).all()
+
+
+@pytest.mark.parametrize("freeze_until", [None, 100])
+def test_a_policys_result_goes_to_linearmodels_only_if_the_estimates_are_the_same(freeze_until):
+    run = sb.simulate.bandit("two-arm", 2000, seed=1)
+    policy = sb.IVGreedy([1, 2], **run.columns, explore=50, freeze_until=freeze_until)
+    for row in run.log.to_dict("records"):
+        policy.update(row, row["arm"], row["reward"], row["randomized"])
+    result = policy.result(strict=False)
+    if freeze_until:
+        with pytest.raises(sb.AssumptionError, match="does not give the policy's estimates"):
+            result.to_linearmodels(run.log)
+    else:
+        np.testing.assert_allclose(result.to_linearmodels(run.log).params, result.params)

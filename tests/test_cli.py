@@ -206,3 +206,8 @@ def test_a_fallback_names_the_columns_that_it_lacked(tmp_path):
 def test_a_required_option_is_asked_for():
     refused = run("analyze", DATA / "ratings.csv")
     assert refused.exit_code == 2 and "Missing option" in refused.stderr
+
+
+def test_no_arm_fits_all_rows_as_one_equation(tmp_path):
+    assert run("analyze", DATA / "bandit.csv", "--out", tmp_path, *BANDIT, "--no-arm").exit_code == 0
+    assert pd.read_csv(tmp_path / "estimates.csv")["term"].tolist() == ["const", "x", "d"]

@@ -57,7 +57,7 @@ def monte_carlo(
     return Study(draw, dict(estimators), level, [fit for fits in outcomes for fit in fits])
 
 
-class _Fit(NamedTuple):
+class _Outcome(NamedTuple):
     estimator: str
     size: int | None
     replication: int
@@ -91,7 +91,7 @@ def _replicate(
     replication: int,
     size: int | None,
     seed: int,
-) -> list[_Fit]:
+) -> list[_Outcome]:
     run, fits = _draw(draw, size, seed), []
     parameters = run.truth.index.tolist()
     for name, estimator in estimators.items():
@@ -112,7 +112,7 @@ def _replicate(
             status, message = "refused", str(error)
         except Exception as error:  # counted and shown, so that one bad log cannot end a long study
             status, message = "failed", f"{type(error).__name__}: {error}"
-        fits.append(_Fit(name, size, replication, seed, status, message, checks, parameters, values))
+        fits.append(_Outcome(name, size, replication, seed, status, message, checks, parameters, values))
     return fits
 
 
@@ -123,7 +123,7 @@ class Study:
     _draw: Callable[..., Any]
     _estimators: dict[str, Any]
     level: float
-    _fits: list[_Fit]
+    _fits: list[_Outcome]
 
     @cached_property
     def fits(self) -> pd.DataFrame:
@@ -131,7 +131,7 @@ class Study:
 
         With ``strict=False``, the message of a fitted row names any checks that failed.
         """
-        table = pd.DataFrame([fit[:6] for fit in self._fits], columns=list(_Fit._fields[:6]))
+        table = pd.DataFrame([fit[:6] for fit in self._fits], columns=list(_Outcome._fields[:6]))
         return table if "size" in self._keys else table.drop(columns="size")
 
     @cached_property

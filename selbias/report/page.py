@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import jinja2
 import pandas as pd
 
-import selbias
 from selbias.checks import Check, note
+from selbias.report.templates import render
 from selbias.report.text import Table, at_largest_size, label, number, summarise, summarise_study, undercovers
 from selbias.results import BernoulliResult, RatingResult, Result
 
@@ -47,6 +46,7 @@ def result_page(
         heading=heading,
         summary=replace(summary, facts={"Estimator": result.estimator, **summary.facts}),
         figures=figures,
+        number=number,
         reasons=reasons or result.reasons,
     )
 
@@ -79,6 +79,7 @@ def study_page(study: "Study", source: str = "") -> str:
         heading=f"Monte Carlo study of {source}" if source else summary.title,
         summary=summary,
         figures=figures,
+        number=number,
         reasons=(),
     )
 
@@ -99,16 +100,6 @@ def _verdict(name: str, performance: pd.Series, level: float) -> Check:
     if performance["replications"] < _FEWEST_REPLICATIONS:
         return note(name, "untested", "There are too few fits to judge its intervals.")
     return note(name, "pass", "Its intervals hold the truth as often as they promise.", coverage)
-
-
-def render(template: str, **values: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("selbias.report", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template(template).render(**values, number=number, version=selbias.__version__)
 
 
 def _figure(draw: Callable[..., Any], subject: Any, caption: str) -> dict[str, str]:

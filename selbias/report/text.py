@@ -78,9 +78,9 @@ class Summary:
         return " ".join(text.split()) in " ".join(self.as_text().split())
 
     def _repr_html_(self) -> str:
-        from selbias.report.page import render
+        from selbias.report.templates import render
 
-        return render("summary.html", summary=self)
+        return render("summary.html", summary=self, number=number)
 
 
 def label(value: Any, most: int = 40) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 _FEWEST_ROWS = 30
 
 
-class _Sample:
+class _Population:
     def __init__(self, v: ArrayLike, noise: ArrayLike, safe: float) -> None:
         values, errors = np.asarray(v, dtype=float), np.asarray(noise, dtype=float)
         if values.ndim != 1 or values.shape != errors.shape or not np.isfinite(values + errors).all():
@@ -41,7 +41,7 @@ class _Sample:
 
 def limit_map(beliefs: ArrayLike, v: ArrayLike, noise: ArrayLike, alpha: float, safe: float) -> np.ndarray:
     """What OLS tends to under each fixed belief; NaN where the risky arm is hardly pulled."""
-    return alpha + _Sample(v, noise, safe).regress(np.atleast_1d(np.asarray(beliefs, dtype=float)))[0]
+    return alpha + _Population(v, noise, safe).regress(np.atleast_1d(np.asarray(beliefs, dtype=float)))[0]
 
 
 def fixed_points(v: ArrayLike, noise: ArrayLike, alpha: float, safe: float) -> pd.DataFrame:
@@ -50,7 +50,7 @@ def fixed_points(v: ArrayLike, noise: ArrayLike, alpha: float, safe: float) -> p
     A row each: the ``estimate``, whether it is ``stable``, the ``risky_share`` of pulls, and its ``bias``
     split into the ordinary ``ols_bias`` and the ``self_fulfilling_bias``.
     """
-    sample = _Sample(v, noise, safe)
+    sample = _Population(v, noise, safe)
     # The map changes only where c / a passes a value of v, and a fixed point lies within the map's range.
     thresholds = sample.v[np.linspace(0, len(sample.v) - 1, 4001).astype(int)]
     beliefs = np.append(safe / thresholds[thresholds != 0], [-1e-300, 1e-300, -1e12, 1e12])

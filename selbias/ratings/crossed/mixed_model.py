@@ -63,7 +63,7 @@ def fit_crossed(
 
     `sums` is Z′[X y] with the rows first, and `products` is [X y]′[X y].
     """
-    system = _System(links, columns)
+    system = _Equations(links, columns)
     sizes = [links.shape[0], *[columns] * (links.shape[1] // columns)]
     side, exact = np.arange(len(sizes)).repeat(sizes), system.is_small
 
@@ -146,7 +146,7 @@ def fit_crossed(
     )
 
 
-class _System:
+class _Equations:
     def __init__(self, counts: sparse.csr_array, columns: int) -> None:
         self.counts, self.rows, self.columns = counts, counts.shape[0], columns
         positions, by_column = np.arange(counts.shape[1]), counts.sum(axis=0)
