@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from selbias.ratings.crossed.estimator import CrossedEffectsEstimator
     from selbias.ratings.naive import NaiveMean
     from selbias.ratings.relative import RelativeFeedbackEstimator
+    from selbias.ratings.response import ResponseDebiaser
 
 __version__ = "0.1.0"
 # Names load on first use, so that importing selbias costs none of its libraries.
@@ -35,6 +36,7 @@ _HOMES = {
     "LogFile": "logs.sources",
     "NaiveMean": "ratings.naive",
     "RelativeFeedbackEstimator": "ratings.relative",
+    "ResponseDebiaser": "ratings.response",
     "analyze": "analysis",
     "load_result": "loading",
     "monte_carlo": "diagnostics.study",
@@ -53,6 +55,7 @@ __all__ = [
     "LogFile",
     "NaiveMean",
     "RelativeFeedbackEstimator",
+    "ResponseDebiaser",
     "analyze",
     "load_result",
     "monte_carlo",

@@ -18,6 +18,8 @@ WARN_LEVEL = 0.01
 # At which a finding says that the naive estimates are off.
 BIAS_LEVEL = 0.05
 FEWEST_CLUSTERS = 5
+# This share of missing outcomes can move an average by about a tenth of their spread at most.
+FEW_GAPS = 0.05
 TOO_LITTLE = "The log holds too little to test this."
 FAIL_Z = float(-special.ndtri(FAIL_LEVEL / 2))
 
@@ -82,14 +84,9 @@ def check_converged(converged: bool, what: str, advice: str) -> list[Check]:
     return [] if converged else [note("convergence", "fail", message)]
 
 
-def gaps_caveat(present: int, absent: int, cause: str, effect: str) -> str:
-    """Up to a twentieth of the outcomes can move an average by about a tenth of their spread at most."""
-    share = absent / (present + absent)
-    return (
-        f"{cause} is not corrected: {share:.0%} of {effect}, and may differ from the rest."
-        if share > 0.05
-        else ""
-    )
+def gaps_caveat(share: float, cause: str, effect: str) -> str:
+    caveat = f"{cause} is not corrected: {share:.0%} of {effect}, and may differ from the rest."
+    return caveat if share > FEW_GAPS else ""
 
 
 def refuse_failures(checks: Iterable[Check], estimator: str) -> None:

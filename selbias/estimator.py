@@ -32,8 +32,7 @@ class Estimator(ABC, Generic[Fitted]):
 
     def _checked(self, result: Fitted) -> Fitted:
         """The last step of every fit."""
-        dropped = sum(result.left_out.values())
-        if caveat := gaps_caveat(result.nobs, dropped, "Whatever left rows incomplete", "rows were left out"):
+        if caveat := gaps_caveat(result.dropped_share, "Whatever left rows incomplete", "rows were left out"):
             result = replace(result, caveat=f"{result.caveat} {caveat}".strip())
         if self.strict:
             refuse_failures(result.findings, result.estimator)

@@ -40,6 +40,14 @@ def rate_interval(rates: np.ndarray, trials: np.ndarray, tail: float) -> tuple[n
     return np.minimum(lower(pairs.real), rates), np.maximum(1 - lower(pairs.imag - pairs.real), rates)
 
 
+def trials_for(
+    estimates: np.ndarray, variances: np.ndarray, dof: np.ndarray, scale: tuple[float, float]
+) -> np.ndarray:
+    """The trials of a rate with the same place on the scale and the same precision (Korn and Graubard, 1998)."""
+    spread = (estimates - scale[0]) * (scale[1] - estimates)
+    return (spread / variances * (critical_value(0.05) / critical_value(0.05, dof)) ** 2).clip(1e-3, 1e15)
+
+
 def blend(first: np.ndarray, first_variance: Any, second: np.ndarray, second_variance: Any) -> np.ndarray:
     """How many standard errors the interval of a difference reaches down and up, from those of its sides.
 

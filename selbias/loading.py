@@ -7,10 +7,26 @@ from selbias.bandits.arm_ols import ArmOLS
 from selbias.bandits.arm_specific import ArmSpecific2SLS
 from selbias.bandits.joint import Joint2SLS
 from selbias.bandits.result import BanditResult
-from selbias.results import BernoulliResult, ChoiceResult, CrossedEffectsResult, RatingResult, Result, schema
+from selbias.results import (
+    BernoulliResult,
+    ChoiceResult,
+    CrossedEffectsResult,
+    RatingResult,
+    ResponseResult,
+    Result,
+    schema,
+)
 
 _KINDS = {
-    cls.kind: cls for cls in (RatingResult, BernoulliResult, CrossedEffectsResult, ChoiceResult, BanditResult)
+    cls.kind: cls
+    for cls in (
+        RatingResult,
+        ResponseResult,
+        BernoulliResult,
+        CrossedEffectsResult,
+        ChoiceResult,
+        BanditResult,
+    )
 }
 _BANDITS: dict[str, Any] = {cls.__name__: cls for cls in (ArmOLS, ArmSpecific2SLS, Joint2SLS)}
 

@@ -2,19 +2,23 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from selbias.compiled import compiled
-from selbias.logs.columns import Field, codes
-from selbias.logs.sums import frozen
+from selbias.errors import LogError, require_one_of
+from selbias.logs.columns import Field, Labels, codes
+from selbias.logs.columns.labels import to_index
+from selbias.logs.sums import Tally, frozen
 
 # 0 to 10 in halves. Grades are multiples of a twentieth, and at most 100 in size.
 _MOST_GRADES = 21
 _PARTS, _LARGEST = 20, 100
 # With fewer outcomes, the ends of the scale may not have turned up.
 _ROWS_THAT_SHOW_THE_SCALE = 100
+_THUMBS = (0.0, 1.0), (-1.0, 1.0)
 UNBOUNDED = (-math.inf, math.inf)
 
 
@@ -58,16 +62,32 @@ class Grades:
     @property
     def scale(self) -> tuple[float, float]:
         """The lowest and the highest grade that could have been given."""
+        is_shown = self.rows >= _ROWS_THAT_SHOW_THE_SCALE or any(
+            self.values is not None and self.values <= set(own) for own in _THUMBS
+        )
+        return self.known_scale if is_shown else UNBOUNDED
+
+    @property
+    def known_scale(self) -> tuple[float, float]:
+        """The same however few the rows, for a model that takes them as grades."""
         if self.values is None:
             return UNBOUNDED
-        for thumbs in ((0.0, 1.0), (-1.0, 1.0)):
+        for thumbs in _THUMBS:
             if self.values <= set(thumbs):
                 return thumbs
-        if self.rows < _ROWS_THAT_SHOW_THE_SCALE:
-            return UNBOUNDED
         # People who rate what they chose may never use the lowest grades.
         lowest, highest = min(self.values), max(self.values)
         return min(lowest, 1.0 if highest > 1 else 0.0), highest
+
+    def are_modelled(self, setting: str) -> bool:
+        """Whether a debiaser with this `scale` setting takes the ratings as grades."""
+        require_one_of("scale", setting, ("auto", "graded", "continuous"))
+        has_grades = self.values is not None and len(self.values) > 1
+        if setting == "graded" and not has_grades:
+            raise LogError(
+                f'scale="graded" needs ratings that take 2 to {_MOST_GRADES} values, in steps of 0.05 or more.'
+            )
+        return has_grades and (setting == "graded" or (setting == "auto" and self.scale != UNBOUNDED))
 
     @property
     def is_binary(self) -> bool:
@@ -76,6 +96,35 @@ class Grades:
 
 def _if_few(counts: Counter[float]) -> frozenset[float] | None:
     return frozenset(counts) if len(counts) <= _MOST_GRADES else None
+
+
+def nearest(grades: np.ndarray, ratings: np.ndarray) -> np.ndarray:
+    """Each rating's position among the `grades`, and one past the last where there is none."""
+    return np.where(np.isnan(ratings), len(grades), ((grades[1:] + grades[:-1]) / 2).searchsorted(ratings))
+
+
+def count_grades(item: Labels, cell: np.ndarray | int, cells: int, ratings: np.ndarray) -> dict[float, Tally]:
+    """For each grade, its ratings by item and by some `cell` within it. Nothing unless they are grades."""
+    values = Grades.of(ratings).values
+    if not values:
+        return {}
+    grades = np.array(sorted(values))
+    places = (item.codes * cells + cell) * len(grades) + nearest(grades, ratings)
+    counts = np.bincount(places, minlength=len(item.values) * cells * len(grades)).reshape(
+        -1, cells, len(grades)
+    )
+    return {
+        grade: Tally(item.values, counts[..., position]) for position, grade in enumerate(grades.tolist())
+    }
+
+
+def grade_table(counts: Mapping[float, Tally], items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The grades, and their counts by item, cell and grade."""
+    grades, index = sorted(counts), to_index(items)
+    table = np.zeros((len(items), counts[grades[0]].sums.shape[1], len(grades)))
+    for position, grade in enumerate(grades):
+        table[index.get_indexer(to_index(counts[grade].keys)), :, position] = counts[grade].sums
+    return np.array(grades), table
 
 
 def onto(scale: tuple[float, float], means: np.ndarray) -> np.ndarray:

@@ -48,7 +48,9 @@ def _sum_block(sum_up: Callable[[Rows], tuple[np.ndarray, dict[str, Any]]], rows
     items = rows.labels["item"].values
     require_item_limit(len(items))
     moments, others = sum_up(rows)
-    grades = Grades.of(rows.numbers["rating"]) if "rating" in rows.numbers else Grades(None, rows.count)
+    grades = Grades(None, rows.count)
+    if (rating := rows.numbers.get("rating")) is not None:
+        grades = Grades.of(rating[~np.isnan(rating)] if np.isnan(rating.sum()) else rating)
     return [MomentTally(items, moments), grades, others, rows.count, rows.dropped]
 
 

@@ -50,9 +50,12 @@ class Slates:
         return np.flatnonzero(~np.isnan(self.rating))
 
     @property
+    def unrated_share(self) -> float:
+        return 1 - len(self.rated) / np.count_nonzero(self.chosen >= 0)
+
+    @property
     def caveat(self) -> str:
-        unrated = int((self.chosen >= 0).sum()) - len(self.rated)
-        return gaps_caveat(len(self.rated), unrated, "Who bothers to rate", "choices have no rating")
+        return gaps_caveat(self.unrated_share, "Who bothers to rate", "choices have no rating")
 
     def by_slot(self, by_visit: np.ndarray) -> np.ndarray:
         return np.repeat(by_visit, self.sizes)

@@ -20,7 +20,7 @@ _PULL_TO_THE_MEAN = 3
 
 def on_scale(result: Rated, grades: Grades, noise: np.ndarray, advice: str) -> Rated:
     """Bring estimates back onto the scale. One that is off it beyond its `noise` contradicts the model."""
-    lowest, highest = scale = grades.scale
+    lowest, highest = scale = grades.known_scale if len(result.trials) else grades.scale
     estimates = result.estimates.clip(lowest, highest)
     beyond, findings = np.abs(result.estimates - estimates), result.findings
     # A straight line may overshoot a little beside an end, where the grades bend.

@@ -2,5 +2,13 @@
 
 from selbias.results.base import Result
 from selbias.results.ratings import BernoulliResult, ChoiceResult, CrossedEffectsResult, RatingResult
+from selbias.results.response import ResponseResult
 
-__all__ = ["BernoulliResult", "ChoiceResult", "CrossedEffectsResult", "RatingResult", "Result"]
+__all__ = [
+    "BernoulliResult",
+    "ChoiceResult",
+    "CrossedEffectsResult",
+    "RatingResult",
+    "ResponseResult",
+    "Result",
+]

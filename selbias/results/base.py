@@ -108,6 +108,10 @@ class Result(ABC):
         return dict(self.left_out)
 
     @property
+    def dropped_share(self) -> float:
+        return sum(self.left_out.values()) / (self.nobs + sum(self.left_out.values()))
+
+    @property
     def checks(self) -> pd.DataFrame:
         """A row a check: name, status, statistic, pvalue and message.
 

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from selbias import limits
-from selbias.errors import listing
+from selbias.errors import AssumptionError, listing
 from selbias.intervals import blend, critical_value, tail_of
 from selbias.logs.columns.labels import to_index
+from selbias.logs.sources import Log
 from selbias.results.base import NO_COVARIANCE, Result
+from selbias.results.reweighting import Reweighting
 from selbias.results.shared_errors import SharedErrors
 
 
@@ -92,6 +94,16 @@ class RatingResult(Result):
         return blend(self._reach(tail, at), self.errors[at] ** 2, of_base, self.errors[base] ** 2)
 
 
+def by_grade(rates: dict[float, float]) -> pd.Series:
+    return pd.Series(rates, name="response_rate", dtype=float).rename_axis("rating")
+
+
+def in_words(rates: dict[float, float]) -> dict[str, str]:
+    return (
+        {"Who rates": ", ".join(f"{rate:.0%} at {grade:g}" for grade, rate in rates.items())} if rates else {}
+    )
+
+
 def _root(variances: np.ndarray) -> np.ndarray:
     return np.sqrt(np.where(np.isnan(variances), np.inf, variances).clip(0))
 
@@ -135,6 +147,22 @@ class CrossedEffectsResult(RatingResult):
     """Whether randomized ratings fix the level that all items share."""
     variances: dict[str, float]
     coefficients: dict[str, float]
+    reweighting: Reweighting | None = None
+
+    def weights(self, log: Log) -> pd.Series:
+        """Weights that make the self-selected rows of `log` stand for randomly assigned ones. They average 1.
+
+        They go by the rating and the item's popularity. Randomized rows get 1, and incomplete ones 0.
+        """
+        if not self.has_level:
+            raise AssumptionError(
+                "Weights take some randomly assigned ratings. Mark them with randomized, and fit again."
+            )
+        if self.reweighting is None:
+            raise ValueError(
+                "This result has no weights: all its ratings were random, or it was stored without them."
+            )
+        return self.reweighting.weights(log, self.items)
 
     @property
     def variance_components(self) -> pd.Series:
@@ -166,6 +194,7 @@ class ChoiceResult(RatingResult):
     """The choice log-likelihood of each family."""
     like_or_not_gain: float
     """How much better like-or-not tastes would fit, in log-likelihood. Below 0 they fit worse."""
+    response: dict[float, float]
     stored_errors: np.ndarray = field(default_factory=lambda: np.empty(0))
     """Those about the mean, if a file gave them in place of a covariance."""
 
@@ -174,11 +203,21 @@ class ChoiceResult(RatingResult):
         """How the score and the other columns move the choice, per unit of each column."""
         return pd.Series(self.choice_coefficients, name="estimate")
 
+    @property
+    def response_rates(self) -> pd.Series:
+        """The chance that a choice of a typical item is rated, by grade. Empty unless it was estimated."""
+        return by_grade(self.response)
+
     def level(self, level: float = 0.95) -> pd.Series:
         """The mean quality over the items, which is what a wrong family of tastes gets wrong."""
         mean, error = self.estimates.mean(), self._errors_about_mean()[-1]
         margin = float(critical_value(tail_of(level))) * error
-        figures = {"estimate": mean, "std_error": error, "lower": mean - margin, "upper": mean + margin}
+        figures = {
+            "estimate": mean,
+            "std_error": error,
+            "lower": max(mean - margin, self.scale[0]),
+            "upper": min(mean + margin, self.scale[1]),
+        }
         return pd.Series(figures, name="level")
 
     def _errors_about_mean(self) -> np.ndarray:
@@ -192,4 +231,5 @@ class ChoiceResult(RatingResult):
                 f"{level['estimate']:.3g} (95% interval {level['lower']:.3g} to {level['upper']:.3g})"
             ),
             "Typical standard error of a difference from the mean": f"{typical:.2g}",
+            **in_words(self.response),
         }

@@ -9,9 +9,11 @@ import numpy as np
 
 from selbias import storage
 from selbias.checks import Check
+from selbias.results.reweighting import Reweighting
 from selbias.results.shared_errors import SharedErrors
 
 FORMAT, FORMAT_VERSION = "selbias result", 3
+_FACTORS = ("rating_edges", "by_rating", "by_item")
 
 
 def _label(stored: Any) -> Any:
@@ -21,6 +23,10 @@ def _label(stored: Any) -> Any:
 
 def _number(stored: Any) -> float:
     return float(_numbers(stored))
+
+
+def _by_grade(stored: dict[str, float]) -> dict[float, float]:
+    return {float(grade): value for grade, value in stored.items()}
 
 
 def _covariates(stored: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -56,6 +62,11 @@ _TABLE: _Names = {
 }
 _DETAILS: dict[str, _Names] = {
     "rating": {},
+    "response": {
+        "response_rates": ("response", _by_grade),
+        "grade_counts": ("grade_counts", _numbers),
+        "columns": ("columns", dict),
+    },
     "bernoulli": {
         "p": ("p_values", _numbers),
         "p_std_error": ("p_errors", _numbers),
@@ -68,6 +79,10 @@ _DETAILS: dict[str, _Names] = {
         "variance_components": ("variances", dict),
         "fixed_effects": ("coefficients", dict),
         "has_level": ("has_level", bool),
+        "weights": (
+            "reweighting",
+            lambda own: own and Reweighting(own["columns"], *(_numbers(own[name]) for name in _FACTORS)),
+        ),
     },
     "choice": {
         "family": ("family", str),
@@ -75,6 +90,7 @@ _DETAILS: dict[str, _Names] = {
         "family_doubt": ("family_doubt", _number),
         "choice_params": ("choice_coefficients", dict),
         "log_likelihoods": ("log_likelihoods", dict),
+        "response_rates": ("response", _by_grade),
         "errors_about_mean": ("stored_errors", _numbers),
         "like_or_not_gain": ("like_or_not_gain", _number),
     },
@@ -103,6 +119,8 @@ def write(result: Any, path: str | os.PathLike) -> None:
         for name, column in result.to_frame().reset_index().items()
     }
     details = stored(_DETAILS[result.kind])
+    if result.kind == "crossed" and result.reweighting:
+        details["weights"] = dict(zip(("columns", *_FACTORS), result.reweighting, strict=True))
     if result.kind == "bandit":
         # Arms may be numbers, which JSON keys may not.
         details["settings"] = result.settings | {"known": list(result.settings["known"].items())}
@@ -178,8 +196,9 @@ def _from_version_2(saved: dict[str, Any]) -> None:
     if saved["kind"] == "rating":
         saved["covariance"] = {"loadings": [], "core": []}
     elif saved["kind"] == "crossed":
-        details["has_level"] = bool(checks["common level"])
+        details |= {"has_level": bool(checks["common level"]), "weights": None}
     elif saved["kind"] == "choice":
+        details["response_rates"] = {}
         details["like_or_not_gain"] = -_number(checks["tastes are continuous"])
         details["errors_about_mean"] = errors = _numbers([*old["difference_errors"], old["level_error"]])
         # Two items share their covariances with the mean, and that of their differences if it was kept.

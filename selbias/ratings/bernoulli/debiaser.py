@@ -7,19 +7,16 @@ import numpy as np
 
 from selbias.errors import require_one_of
 from selbias.estimator import RatingEstimator
-from selbias.linalg import leading_columns
 from selbias.logs.columns import Field
-from selbias.logs.grades import UNBOUNDED
 from selbias.logs.moments import pooled
 from selbias.logs.reader import Reader
 from selbias.logs.slates import read_slates, slate_fields
 from selbias.logs.sources import Log, Source, open_log
+from selbias.ratings.bernoulli.corrections import by_grades, by_line
 from selbias.ratings.bernoulli.likes import Likes, check_p, from_ranks, from_slates
 from selbias.ratings.bernoulli.rank_gap import PAPERS_BONUS, Gap
-from selbias.ratings.means import item_means
-from selbias.ratings.scale import bend, check_bend, on_scale
+from selbias.ratings.scale import on_scale
 from selbias.results import BernoulliResult
-from selbias.results.shared_errors import SharedErrors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +26,9 @@ class BernoulliDebiaser(RatingEstimator[BernoulliResult]):
     A user likes each item with probability p, and a liked item is rated `bonus` higher. Whoever chose
     below rank 1 liked their choice. At rank 1 the chance is p / (p + (1 − p)^K), since a user who likes
     none of the K items takes the top one. p comes from the chosen ranks, by maximum likelihood.
+
+    On stars or thumbs the top grade swallows part of the bonus, so the same chances enter an ordered probit,
+    and the estimate is the expected grade from a user who does not like the item.
 
     Parameters
     ----------
@@ -40,6 +40,9 @@ class BernoulliDebiaser(RatingEstimator[BernoulliResult]):
         In rating points, or "estimate" to take it from the ratings. By default it is the paper's 1 if the
         ratings bear that out, and estimated if they are grades or measure it loosely. A log that cannot
         tell it from 0 is refused unless you state it.
+    scale
+        "auto" fits the graded model to stars or thumbs, unless you state the `bonus`. "graded" and "continuous"
+        force the choice.
     item, rating, rank
         Column names of a rating log. Rank 1 is the top.
     event, score, chosen, position
@@ -50,6 +53,7 @@ class BernoulliDebiaser(RatingEstimator[BernoulliResult]):
     n_items: int | None = None
     p: Literal["common", "item"] = "common"
     bonus: float | Literal["estimate"] | None = None
+    scale: Literal["auto", "graded", "continuous"] = "auto"
     item: str = "item"
     rating: str = "rating"
     rank: str = "rank"
@@ -61,55 +65,43 @@ class BernoulliDebiaser(RatingEstimator[BernoulliResult]):
     def fit(self, log: Log) -> BernoulliResult:
         likes = self._likes(open_log(log))
         sums, gap = likes.log, Gap.of(likes.log.moments)
-        bonus = gap.bonus(self.bonus, sums.grades.scale != UNBOUNDED, likes.top_error, likes.advice)
-        moments = pooled(*sums.moments.swapaxes(0, 1))  # of the rating and the chance of a like
-        counts, naive, liked = moments[:, 0].T
-        quality = item_means(moments, 1, -bonus.value, step=sums.grades.step)
-
-        # All items share three errors: the bonus's, p's, and that of a straight line through grades.
-        # An estimated bonus makes each correction gap / (1 − c) less a known share of the gap.
-        from_p = (
-            np.full((len(counts), 1), likes.top_error / gap.values[1])
-            if bonus.is_estimated
-            else likes.loadings
+        bonus = gap.bonus(
+            self.bonus,
+            sums.grades.are_modelled("graded" if self.scale == "graded" else "auto"),
+            likes.top_error,
+            likes.advice,
         )
-        from_correction = (liked * bonus.error) ** 2 + bonus.value**2 * (from_p**2).sum(axis=1)
-        below = sums.moments[:, 0, 0]
-        by_fans = np.where(below[:, 0] > 0, below[:, 1], naive + bonus.value * (1 - liked))
-        shifts = liked * bend(
-            sums.grades, counts, by_fans, np.full(len(counts), bonus.value), gap.weights, way=1
-        )
-        noise = np.sqrt(quality.variances + from_correction)
-        quality, bend_checks = quality.widened(from_correction + shifts**2), check_bend(shifts, noise)
+        # A bonus that is stated, or that the ratings cannot measure, is in rating points.
+        is_graded = sums.grades.are_modelled(self.scale) and bonus.is_estimated
+        corrected = by_grades(likes) if is_graded else by_line(likes, gap, bonus)
 
-        # The ranks that make an item's mean chance of a like also have their share in the estimate of p.
-        liked_errors, p_errors = np.sqrt(moments[:, 2, 2]) / counts, np.linalg.norm(likes.loadings, axis=1)
-        from_both = 2 * np.sqrt(counts / counts.sum()) * p_errors.clip(max=1) * liked_errors
+        quality, warnings = corrected.quality, [own for own in corrected.checks if own.status == "warn"]
         result = BernoulliResult(
             estimator="BernoulliDebiaser",
             estimand="Each item's quality: the rating that a user with no special liking for it would give.",
-            caveat=" ".join(filter(None, [likes.caveat, *(check.message for check in bend_checks)])),
+            caveat=" ".join(filter(None, [likes.caveat, *(check.message for check in warnings)])),
             assumes="It assumes that whether a user rates does not depend on how they liked the item.",
             items=sums.items,
             estimates=quality.values,
             errors=np.sqrt(quality.variances),
-            shared=SharedErrors.of(liked * bonus.error, bonus.value * leading_columns(from_p), shifts),
+            shared=corrected.shared,
+            trials=corrected.trials,
             dof=quality.dof,
-            baseline=naive.copy(),
-            bias_errors=np.sqrt(bonus.value**2 * (liked_errors**2 + from_both) + from_correction + shifts**2),
+            baseline=pooled(*sums.moments.swapaxes(0, 1))[:, 0, 1].copy(),
+            bias_errors=np.sqrt(corrected.bias_variances),
             counts=quality.counts,
-            findings=(*likes.checks, bonus.check, check_p(likes), *bend_checks),
+            findings=(*likes.checks, bonus.check, check_p(likes), *corrected.checks),
             nobs=sums.nobs,
             left_out=sums.dropped,
             p_values=likes.p,
             p_errors=likes.p_errors,
             p_by_item=self.p == "item",
-            bonus=float(bonus.value),
+            bonus=corrected.bonus,
             rank_counts=likes.rank_counts[0],
             fitted_rank_counts=likes.rank_counts[1],
         )
         return self._checked(
-            on_scale(result, sums.grades, noise, "The bonus is too large for these ratings.")
+            on_scale(result, sums.grades, corrected.noise, "The bonus is too large for these ratings.")
         )
 
     def _likes(self, source: Source) -> Likes:
@@ -117,6 +109,8 @@ class BernoulliDebiaser(RatingEstimator[BernoulliResult]):
         bonus = PAPERS_BONUS if self.bonus is None else None if self.bonus == "estimate" else self.bonus
         if bonus is not None and (isinstance(bonus, str) or not 0 < bonus < np.inf):
             raise ValueError(f'bonus must be a positive number or "estimate", not {self.bonus!r}.')
+        if self.scale == "graded" and self.bonus not in (None, "estimate"):
+            raise ValueError('scale="graded" estimates the bonus, on a latent scale. Leave bonus out.')
         if "rank" in (fields := self._fields(source)):
             return from_ranks(Reader(source, fields), self.n_items, bonus)
         return from_slates(

@@ -9,6 +9,8 @@ from scipy import sparse
 from selbias import limits
 from selbias.checks import Check, check_converged, note
 from selbias.errors import LogError
+from selbias.logs.columns import Labels
+from selbias.logs.grades import count_grades
 from selbias.logs.moments import group_moments
 from selbias.logs.ratings import ItemMoments, sum_by_item
 from selbias.logs.reader import Reader
@@ -39,7 +41,7 @@ class Likes:
     """What the choices say about who liked what."""
 
     log: ItemMoments
-    """`moments[item, at_top]` are those of (rating, chance that the choice was liked)."""
+    """`moments[item, at_top]` are those of (rating, chance that the choice was liked). `others` counts the grades."""
     loadings: np.ndarray
     """How each item's mean chance moves with the independent errors, a column each, in the estimates of p."""
     top_error: float
@@ -131,7 +133,7 @@ def from_slates(slates: Slates, p_by_item: bool, bonus: float | None) -> Likes:
         slates.items[estimated],
         moments(liked[rated]),
         slates.grades,
-        {},
+        {"grades": count_grades(Labels(item, slates.items[estimated]), at_top, 2, rating)},
         len(slates.item),
         slates.dropped,
     )
@@ -166,7 +168,11 @@ def _rank_sums(rows: Rows) -> tuple[np.ndarray, dict[str, Any]]:
     cell += rank == 1
     ranks = np.flatnonzero(counts)
     moments = group_moments(cell, 2 * len(item.values), rows.numbers["rating"])
-    return moments.reshape(-1, 2, 2, 2), {"ranks": Tally(ranks, counts[ranks].astype(float))}
+    by_grade = count_grades(item, rank == 1, 2, rows.numbers["rating"])
+    return moments.reshape(-1, 2, 2, 2), {
+        "ranks": Tally(ranks, counts[ranks].astype(float)),
+        "grades": by_grade,
+    }
 
 
 def _check_lock_in(observed: np.ndarray) -> list[Check]:

@@ -16,6 +16,8 @@ PAPERS_BONUS = 1.0
 _CHECK = "rating gap"
 # Lucky ratings lift an item to the top, which shifts the gap in valid logs by about this share of the bonus.
 _FEEDBACK_SHIFT = 0.03
+# It is up to about half the gap's standard error.
+FEEDBACK_FACTOR = np.hypot(1, 0.5)
 # Where fewer top choices than this went unliked, that shift alone could pass for a bonus.
 _FEWEST_UNLIKED = 0.05
 # A bonus that is measured more loosely than this is too weak a reason to take the paper's.
@@ -74,8 +76,7 @@ class Gap:
             return Bonus(PAPERS_BONUS, 0.0, False, refusal)
 
         gap, unliked = self.values
-        # Feedback shifts the gap by up to about half its standard error.
-        estimate, error = gap / unliked, np.hypot(1, 0.5) * self.error / unliked
+        estimate, error = gap / unliked, FEEDBACK_FACTOR * self.error / unliked
         seen = (
             f"the gap between an item's ratings below and at the top puts it at {estimate:.2f} ± {error:.2f}"
         )

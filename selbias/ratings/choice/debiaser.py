@@ -9,20 +9,23 @@ import numpy as np
 from selbias.checks import check_clusters, check_converged
 from selbias.errors import require_one_of
 from selbias.estimator import RatingEstimator, as_list
+from selbias.intervals import trials_for
 from selbias.logs.columns import Field
 from selbias.logs.slates import read_slates, slate_fields
 from selbias.logs.sources import Log, Source, open_log
 from selbias.ratings.choice import checks
 from selbias.ratings.choice.control_function import ControlFunction, Ratings, allowing_for_drift
-from selbias.ratings.choice.doubts import family_caveat, family_doubt, spread_doubt
+from selbias.ratings.choice.corrections import graded_step, linear_step
+from selbias.ratings.choice.doubts import family_caveat, spread_doubt
 from selbias.ratings.choice.families import FAMILIES
 from selbias.ratings.choice.model import FIXED_AT_ZERO, Alternatives, fit_gumbel, fit_normal
-from selbias.ratings.scale import bend, check_bend, on_scale
+from selbias.ratings.scale import on_scale
 from selbias.results import ChoiceResult
 from selbias.results.shared_errors import SharedErrors
 
 _ESTIMAND = "Each item's quality: its rating by a user of average taste, among those to whom it is shown."
 _ASSUMES = "The level of the qualities assumes {} tastes; their differences less so."
+_RESPONSE = " Whether a user rates is assumed to depend on their grade, and not otherwise on their taste."
 _IF_STUCK = "Look for a column that gives the choice away, or set a larger penalty."
 
 
@@ -33,6 +36,9 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
     1. Fit the choice among the items shown, with index u = item constant + γ · score + other columns.
     2. Compute m = E[taste for the item | it was chosen]. An unlikely choice reveals a strong taste.
     3. Regress ratings on item constants and m. The constants are the qualities.
+
+    On stars or thumbs, step 3 is an ordered probit over the whole law of that taste, and quality is the expected
+    grade. If over 5% of the choices are unrated, it also estimates who bothers to rate, and corrects for that.
 
     Parameters
     ----------
@@ -49,6 +55,9 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
     penalty
         The precision of the prior on the item constants. By default it is estimated, and 0 gives plain
         maximum likelihood.
+    scale
+        "auto" fits the graded model to stars or thumbs, unless ``score_units="rating"``. "graded" and
+        "continuous" force the choice.
     event, item, score, chosen, rating
         Column names. A visit with nothing chosen takes an outside option. Unrated choices count in step 1.
     position, user, time
@@ -62,6 +71,7 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
     personalised: bool = True
     score_units: Literal["any", "rating"] = "any"
     penalty: float | None = None
+    scale: Literal["auto", "graded", "continuous"] = "auto"
     event: str = "event"
     item: str = "item"
     score: str = "score"
@@ -89,23 +99,16 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
         control, other = sorted(
             fits, key=lambda fit: (fit.choice.family != self.family, -fit.choice.evidence)
         )
-        (doubt, family_check), converged = family_doubt(control, other), other.choice.converged
+        is_graded = ratings.grades.are_modelled(self.scale) and not restricted
+        step, converged = (graded_step if is_graded else linear_step)(control, other), other.choice.converged
         del gumbel, other, fits  # each holds several numbers a slot
 
         # Beside the noise, the intervals carry doubt about the family, the grades and the spread of tastes.
-        errors, naive = control.errors(), ratings.mean + ratings.means(ratings.values)
-        corrections, noise = naive - control.quality, np.sqrt(errors.quality.variances + doubt**2)
-        shifts = bend(ratings.grades, ratings.counts, naive, corrections, ratings.counts, way=0.01)
-        share, spread_check = spread_doubt(control.choice)
-        doubts, warnings = (
-            doubt**2 + shifts**2 + (share * corrections) ** 2,
-            [spread_check, *check_bend(shifts, noise)],
-        )
-        caveats = [
-            slates.caveat,
-            family_caveat(family_check),
-            *(own.message for own in warnings if own.status == "warn"),
-        ]
+        errors, (share, spread_check) = step.errors, spread_doubt(control.choice)
+        doubts = step.family_doubt**2 + step.shifts**2 + (share * (ratings.naive - step.quality)) ** 2
+        variances, further = errors.variances + doubts, [spread_check, *step.checks]
+        caveats = ["" if step.response else slates.caveat, family_caveat(step.family_check)]
+        caveats += [check.message for check in further if check.status == "warn"]
 
         gain, coefficients = (
             checks.like_or_not_gain(control),
@@ -115,37 +118,42 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
             estimator="ChoiceDebiaser",
             estimand=_ESTIMAND,
             caveat=" ".join(filter(None, caveats)),
-            assumes=_ASSUMES.format(control.choice.family),
+            assumes=_ASSUMES.format(control.choice.family) + _RESPONSE * bool(step.response),
             items=slates.items[ratings.estimated],
-            estimates=control.quality,
-            errors=np.sqrt(errors.quality.variances + doubts),
-            shared=errors.shared + SharedErrors.of(np.full(len(naive), doubt), shifts),
-            dof=errors.quality.dof,
-            baseline=naive,
+            estimates=step.quality,
+            errors=np.sqrt(variances),
+            shared=errors.shared + SharedErrors.of(np.full(len(doubts), step.family_doubt), step.shifts),
+            dof=errors.dof,
+            trials=trials_for(step.quality, variances, errors.dof, ratings.grades.known_scale)
+            if is_graded
+            else np.empty(0),
+            baseline=ratings.naive,
             bias_errors=np.sqrt(errors.bias_variances + doubts),
             counts=ratings.counts,
             findings=(
                 checks.check_identified(control, errors.level_error),
                 checks.check_fit(control.choice),
-                family_check,
+                step.family_check,
                 checks.check_continuous(gain),
                 *checks.check_personalised(control),
                 *check_clusters(None if slates.user is None else slates.user.max() + 1),
                 *check_converged(converged and errors.converged, "The choice model", _IF_STUCK),
-                *warnings,
+                *further,
                 *checks.check_rated(ratings),
             ),
             nobs=len(slates.item),
             left_out=slates.dropped,
             family=control.choice.family,
-            slope=float(control.slope),
-            family_doubt=float(doubt),
+            slope=step.slope,
+            family_doubt=float(step.family_doubt),
             choice_coefficients=dict(
                 zip(alternatives.names, (coefficients / alternatives.units).tolist(), strict=True)
             ),
             log_likelihoods=log_likelihoods,
             like_or_not_gain=gain,
+            response=step.response,
         )
+        noise = np.sqrt(errors.variances + step.family_doubt**2)
         return self._checked(on_scale(result, ratings.grades, noise, "Tastes are not as the model has them."))
 
     def _fields(self, source: Source) -> dict[str, Field]:
@@ -153,6 +161,10 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
         require_one_of("score_units", self.score_units, ("any", "rating"))
         if self.penalty is not None and not 0 <= self.penalty < np.inf:
             raise ValueError(f"penalty must be a number of at least 0, not {self.penalty!r}.")
+        if self.scale == "graded" and self.score_units == "rating":
+            raise ValueError(
+                'scale="graded" has a latent scale, so scores cannot be in its units. Leave one out.'
+            )
         if self.penalty is not None and self.score_units == "rating":
             raise ValueError('score_units="rating" fits no item constants, so it takes no penalty.')
         extras = {

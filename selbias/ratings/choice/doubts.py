@@ -6,6 +6,7 @@ from scipy import special
 from selbias.checks import WARN_LEVEL, Check, chi2_tail, has_power, judge, two_sided
 from selbias.ratings.choice.control_function import ControlFunction
 from selbias.ratings.choice.families import spread_scores
+from selbias.ratings.choice.graded_step import GradedStep
 from selbias.ratings.choice.model import ChoiceFit
 
 _FEWEST_PICKS = 100
@@ -15,7 +16,9 @@ _LIFT_ELASTICITY = 1.4
 _DEPARTURE_LEVEL = 0.05
 
 
-def family_doubt(used: ControlFunction, other: ControlFunction) -> tuple[float, Check]:
+def family_doubt(
+    used: ControlFunction | GradedStep, other: ControlFunction | GradedStep
+) -> tuple[float, Check]:
     """How much to add to every standard error for not knowing the family.
 
     The gap between the two families' levels measures what the family can do. It counts by the odds of
@@ -26,8 +29,7 @@ def family_doubt(used: ControlFunction, other: ControlFunction) -> tuple[float, 
     # The score test for mixing in the other family, with a weight of either sign.
     tilt = np.expm1(log_ratios.clip(max=20))
     mixing_z = tilt.sum() / max(np.linalg.norm(tilt), 1e-9)
-    curvature_z = used.ratings.regress(used.ratings.values, used.taste, used.surprise, used.taste**2).z(2)
-    pvalue = min(1, 2 * two_sided(max(abs(mixing_z), abs(curvature_z))))
+    pvalue = min(1, 2 * two_sided(max(abs(mixing_z), abs(used.curvature_z))))
     departs = pvalue < _DEPARTURE_LEVEL
     doubt = gap * np.sqrt(1 if departs else special.expit(other.choice.evidence - used.choice.evidence))
     spread = np.std(used.quality - other.quality)

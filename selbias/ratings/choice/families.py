@@ -46,16 +46,18 @@ class Evaluation(NamedTuple):
     """∂ log P / ∂u, by slot."""
     w: np.ndarray
     v: np.ndarray
+    skewness: np.ndarray
+    """Of a normal taste, given the choice. `taste_scale` is then its standard deviation."""
 
 
 def evaluate(family: str, index: np.ndarray, starts: np.ndarray, taken: np.ndarray) -> Evaluation:
-    by_visit, gradient, w = np.empty((3, len(taken))), np.zeros(len(index)), np.zeros(len(index))
+    by_visit, gradient, w = np.zeros((4, len(taken))), np.zeros(len(index)), np.zeros(len(index))
     if family == "gumbel":
         _gumbel(index, starts, taken, by_visit, gradient, w)
-        return Evaluation(by_visit[0], by_visit[1], by_visit[2], gradient, w, w)
+        return Evaluation(by_visit[0], by_visit[1], by_visit[2], gradient, w, w, by_visit[3])
     v, room = np.zeros(len(index)), np.empty((2, np.diff(starts).max(), len(_NODES)))
     _normal(index, starts, taken, _TABLE, room, by_visit, gradient, w, v)
-    return Evaluation(by_visit[0], by_visit[1], by_visit[2], gradient, w, v)
+    return Evaluation(by_visit[0], by_visit[1], by_visit[2], gradient, w, v, by_visit[3])
 
 
 def spread_scores(
@@ -149,14 +151,16 @@ def _normal(
                 )
                 mass[node] += value
 
-        peak, total, shift, square = mass[nodes // 2], 0.0, 0.0, 0.0
+        peak, total, shift, square, cube = mass[nodes // 2], 0.0, 0.0, 0.0, 0.0
         for node in range(nodes):
             mass[node] = np.exp(mass[node] - peak)
             total += mass[node]
             shift += mass[node] * _NODES[node]
             square += mass[node] * _NODES[node] ** 2
+            cube += mass[node] * _NODES[node] ** 3
         shift /= total
         spread = np.sqrt(square / total - shift**2)
+        by_visit[3, visit] = (cube / total - 3 * shift * spread**2 - shift**3) / spread**3
         for slot in range(start, stop):
             if slot != own:
                 rise = bend = tilt = 0.0

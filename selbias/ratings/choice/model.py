@@ -210,9 +210,9 @@ class ChoiceFit:
         )
         return solution, not steps_short
 
-    def taste_gradient(self, weights: np.ndarray) -> np.ndarray:
-        """The gradient of Σ weight × m over visits, in the coefficients."""
-        alternatives = self.alternatives
+    def taste_gradient(self, visits: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The gradient of Σ weight × m over some visits, in the coefficients."""
+        alternatives, weights = self.alternatives, np.bincount(visits, weights, len(self.alternatives.taken))
         by_slot = -self.at.v * np.repeat(weights * self.at.taste_scale, np.diff(alternatives.starts))
         by_slot[alternatives.taken] = -alternatives.by_visit(by_slot)
         return by_slot @ alternatives.design

@@ -11,6 +11,7 @@ from selbias.logs.columns import Field
 from selbias.logs.sources import Log, Source, open_log
 from selbias.ratings.crossed.mixed_model import CrossedFit
 from selbias.ratings.crossed.panel import read_panel
+from selbias.ratings.crossed.raking import rake
 from selbias.ratings.crossed.terms import fit_terms, terms_for
 from selbias.ratings.crossed.variants import check_noise, check_variants
 from selbias.results import CrossedEffectsResult
@@ -59,7 +60,8 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
 
     def fit(self, log: Log) -> CrossedEffectsResult:
         source = open_log(log)
-        panel = read_panel(source, self._fields(source))
+        fields = self._fields(source)
+        panel = read_panel(source, fields)
         with_popularity = self.popularity and panel.randomized < len(panel.rating)
         terms, fit = fit_terms(
             terms_for(panel.tables, panel.of_user, panel.of_product, with_popularity), panel.tables
@@ -74,6 +76,7 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
 
         coefficients = dict(zip(terms.names.tolist(), fit.coefficients.tolist(), strict=True))
         counts, (by_user, by_item) = np.bincount(panel.item.codes), fit.variances[:2].tolist()
+        columns = {"item": self.item, "rating": self.rating, "randomized": self.randomized}
         result = CrossedEffectsResult(
             estimator="CrossedEffectsEstimator",
             estimand=_AT_RANDOM if panel.randomized else _UP_TO_A_LEVEL,
@@ -100,6 +103,7 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
             left_out=panel.dropped,
             variances={"user": by_user, "item": by_item, "residual": float(fit.residual_variance)},
             coefficients=coefficients | {"mean": coefficients["mean"] + mean},
+            reweighting=rake(panel, columns | {"missing": fields["rating"].missing}),
         )
         return self._checked(result)
 

@@ -28,9 +28,13 @@ class Panel:
     """Each item's column. Variants that carry copies of the same reviews share one."""
     of_user: Features
     of_product: Features
-    randomized: int
+    at_random: np.ndarray
     repeats: int
     dropped: dict[str, int]
+
+    @property
+    def randomized(self) -> int:
+        return int(self.at_random.sum())
 
     @property
     def distinct(self) -> int:
@@ -73,7 +77,7 @@ def read_panel(source: Source, fields: Mapping[str, Field]) -> Panel:
         product,
         of_user,
         of_item,
-        int(at_random.sum()),
+        at_random,
         repeats,
         dict(rows.dropped),
     )

@@ -1,0 +1,311 @@
+"""Ratings in grades: an ordered probit with an effect for each item, and a taste that is known in law.
+
+A user's latent value is Q_item + β θ + γ x + ε, with ε standard normal, and the grade is the interval between
+two cut points c in which it falls. The choice gives θ a law, held here as a mixture of normals:
+
+    P(grade ≤ y) = Σ weight · Φ((c_y − Q − β mean − γ x) / √(1 + β² variance))
+
+If some choices are unrated, grade y is reported with the chance expit(ρ_y + u_item), and silence is one more
+outcome. The likelihood is maximised by Fisher scoring. Items meet only in the few shared parameters
+ψ = (β, γ, c, ρ), so a step costs one pass over the rows, however many items there are.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from selbias.checks import WARN_LEVEL, Check, chi2_tail, has_power, judge
+from selbias.linalg import diagonals
+from selbias.parallel import THREADS, in_parallel
+from selbias.ratings.response_curve import response_basis
+
+# Prior standard deviations, in those of ε. The first keeps an item finite whose ratings are all at one end.
+_QUALITY_PRIOR, _SLOPE_PRIOR = 2.0, 10.0
+_WOBBLE_RANGE = (0.02, 1.0)
+_MOST_STEPS = 100
+_NUMBERS_AT_ONCE = 300_000
+
+
+class Mixture(NamedTuple):
+    """The law of θ: arrays by component and row."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Rows in order of item. `grade` counts from 0, and one past the top grade stands for unrated."""
+
+    item: np.ndarray
+    grade: np.ndarray
+    count: np.ndarray
+    tastes: Mixture
+    surprise: np.ndarray
+    """x, which the score knows of the user."""
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Outcomes":
+        tastes = Mixture(*(part if part.shape[1] == 1 else part[:, rows] for part in self.tastes))
+        return Outcomes(self.item[rows], self.grade[rows], self.count[rows], tastes, self.surprise[rows])
+
+
+class _Totals(NamedTuple):
+    log_likelihood: float
+    own: np.ndarray
+    """By item and own parameter: the information with the own and the shared parameters, and last the score."""
+    shared: np.ndarray
+    """The same for the shared parameters, among themselves."""
+
+
+class RowInfluence(NamedTuple):
+    """How each row moves its item's estimate and ψ, and how a shift in the row's latent value would."""
+
+    own: np.ndarray
+    shared: np.ndarray
+    own_by_shift: np.ndarray
+    slopes_by_shift: np.ndarray
+    shift_score: np.ndarray
+    shift_information: np.ndarray
+
+
+class Expected(NamedTuple):
+    """Each item's expected grade. Its error is an own part, plus `loadings` times the error of ψ."""
+
+    values: np.ndarray
+    slopes: np.ndarray
+    """In Q."""
+    own_variances: np.ndarray
+    loadings: np.ndarray
+
+
+@dataclass
+class GradedFit:
+    outcomes: Outcomes
+    grades: np.ndarray
+    own: np.ndarray
+    """Each item's Q and, if some choices are unrated, its u."""
+    shared: np.ndarray
+    wobble: float = 0.2
+    """The standard deviation of u."""
+    converged: bool = False
+
+    @property
+    def has_response(self) -> bool:
+        return self.own.shape[1] == 2
+
+    @property
+    def response_rates(self) -> np.ndarray:
+        """For a typical item."""
+        return special.expit(response_basis(len(self.grades))[0] @ self.shared[-len(self.grades) :])
+
+    @cached_property
+    def priors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The precisions of an item's own parameters, and of the shared ones."""
+        own = np.array([_QUALITY_PRIOR, self.wobble][: self.own.shape[1]]) ** -2.0
+        response = response_basis(len(self.grades))[1] if self.has_response else []
+        return own, np.concatenate([[_SLOPE_PRIOR**-2] * 2, np.zeros(len(self.grades) - 1), response])
+
+    @cached_property
+    def totals(self) -> _Totals:
+        (items, size), width = self.own.shape, len(self.shared)
+        log_likelihood, own, shared = (
+            0.0,
+            np.zeros((items, size, size + width + 1)),
+            np.zeros((width, width + 1)),
+        )
+        for some, part in in_parallel(self._sum, self._parts(), THREADS):
+            log_likelihood, shared = log_likelihood + part.log_likelihood, shared + part.shared
+            own[some] += part.own
+        return _Totals(log_likelihood, own, shared)
+
+    @property
+    def objective(self) -> float:
+        own, shared = self.priors
+        return self.totals.log_likelihood - ((self.own**2 @ own).sum() + self.shared**2 @ shared) / 2
+
+    @cached_property
+    def own_covariance(self) -> np.ndarray:
+        """If ψ were known."""
+        return np.linalg.inv(self.totals.own[..., : self.own.shape[1]] + np.diag(self.priors[0]))
+
+    @cached_property
+    def pull(self) -> np.ndarray:
+        """How far each item's own parameters fall as ψ rises."""
+        return self.own_covariance @ self.totals.own[..., self.own.shape[1] : -1]
+
+    @cached_property
+    def shared_covariance(self) -> np.ndarray:
+        taken = np.tensordot(self.totals.own[..., self.own.shape[1] : -1], self.pull, ([0, 1], [0, 1]))
+        return np.linalg.inv(self.totals.shared[:, :-1] + np.diag(self.priors[1] + 1e-9) - taken)
+
+    def solve(self, own_scores: np.ndarray, shared_scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The change in the parameters that these scores call for."""
+        shared = self.shared_covariance @ (shared_scores - np.tensordot(own_scores, self.pull))
+        return (self.own_covariance @ own_scores[..., None])[..., 0] - self.pull @ shared, shared
+
+    def expected(self, tastes: Mixture) -> Expected:
+        """Among users with these tastes, who all rate."""
+        chances, slopes = self._grade_chances(self.own[:, 0], tastes, np.zeros(1))
+        by_quality, *by_shared = self.grades @ slopes
+        loadings = -by_quality[:, None] * self.pull[:, 0]
+        loadings[:, : len(by_shared)] += np.transpose(by_shared)
+        return Expected(
+            self.grades @ chances, by_quality, by_quality**2 * self.own_covariance[:, 0, 0], loadings
+        )
+
+    def influence(self, expected: Expected) -> RowInfluence:
+        parts = in_parallel(partial(self._influence, expected), self._parts(), THREADS)
+        return RowInfluence(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def misfit(self) -> tuple[float, Check]:
+        """Pearson's test of each item's grades, and the factor by which they scatter beyond chance."""
+        seen, fitted = np.zeros((2, len(self.own), len(self.grades) + self.has_response))
+        for rows in self._parts():
+            firsts = _firsts(rows.item)
+            fitted[rows.item[firsts]] += np.add.reduceat(
+                rows.count * self._chances(rows)[0], firsts, axis=1
+            ).T
+            np.add.at(seen, (rows.item, rows.grade), rows.count)
+        counted = fitted >= 5
+        counted &= counted.sum(axis=1, keepdims=True) > 2
+        fitted_own = self.own.shape[1] - diagonals(self.own_covariance) @ self.priors[0]
+        dof = (
+            counted.sum()
+            - (1 + fitted_own) @ counted.any(axis=1)
+            - (len(self.grades) - 2) * (1 + self.has_response)
+        )
+        statistic = ((seen - fitted)[counted] ** 2 / fitted[counted]).sum()
+        scatter = statistic / max(dof, 1)
+        check = judge(
+            "grades fit",
+            scatter,
+            chi2_tail(statistic, dof),
+            scatter > 1.2,
+            "Each item's mix of grades is as one set of cut points predicts.",
+            f"Items' mixes of grades stray {scatter:.1f} times as far as chance from one set of cut points, as "
+            "when some items divide opinion. That is not corrected, and the intervals are widened for it.",
+            powered=has_power(0.01 * seen.sum(), dof),
+        )
+        is_off = check.pvalue < WARN_LEVEL and scatter > 1.2
+        return (scatter, check._replace(status="warn")) if is_off else (1.0, check)
+
+    def _parts(self) -> Iterator[Outcomes]:
+        size = max(_NUMBERS_AT_ONCE // (len(self.shared) * len(self.grades)), 1000)
+        return (self.outcomes[start : start + size] for start in range(0, len(self.outcomes.item), size))
+
+    def _grade_chances(
+        self, quality: np.ndarray, tastes: Mixture, x: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """By grade and row, with their derivatives in Q, β, γ and the cut points."""
+        (slope, by_score), count = self.shared[:2], len(self.grades) - 1
+        weights, means, variances = (part[:, None] for part in tastes)
+        spread = np.sqrt(1 + slope**2 * variances)
+        z = (self.shared[2 : 2 + count, None] - (quality + slope * means + by_score * x)) / spread
+        densities = np.exp(z * z * -0.5) * (weights / spread / np.sqrt(2 * np.pi))
+        # First P(grade ≤ y) and its derivatives, from below the lowest grade to the highest.
+        below, density = np.zeros((4 + count, count + 2, len(quality))), densities.sum(axis=0)
+        below[0, 1:-1], below[0, -1] = (weights * special.ndtr(z)).sum(axis=0), 1
+        below[1, 1:-1], below[3, 1:-1] = -density, -density * x
+        below[2, 1:-1] = -(densities * (means + z * (slope * variances / spread))).sum(axis=0)
+        below[4 + np.arange(count), 1 + np.arange(count)] = density
+        changes = np.diff(below, axis=1)
+        return changes[0], changes[1:]
+
+    def _chances(self, rows: Outcomes) -> tuple[np.ndarray, np.ndarray]:
+        """By outcome and row, with their derivatives in the item's own parameters and then the shared ones."""
+        chances, slopes = self._grade_chances(self.own[rows.item, 0], rows.tastes, rows.surprise)
+        if not self.has_response:
+            return chances, slopes
+        basis = response_basis(len(self.grades))[0]
+        rates = special.expit((basis @ self.shared[-len(basis) :])[:, None] + self.own[rows.item, 1])
+        by_odds, slopes = (chances * rates * (1 - rates))[None], slopes * rates
+        slopes = np.concatenate([slopes[:1], by_odds, slopes[1:], basis.T[..., None] * by_odds])
+        unrated = (chances * (1 - rates)).sum(axis=0, keepdims=True)
+        return np.vstack([chances * rates, unrated]), np.hstack([slopes, -slopes.sum(axis=1, keepdims=True)])
+
+    def _scores(self, rows: Outcomes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's chance; the derivatives of its log; and J, by parameter and outcome, with information J J′."""
+        chances, slopes = self._chances(rows)
+        chances, positions = chances.clip(1e-14), np.arange(len(rows.item))
+        seen = chances[rows.grade, positions]
+        scores = slopes[:, rows.grade, positions] / seen
+        slopes *= np.sqrt(rows.count / chances)
+        return seen, scores, slopes
+
+    def _sum(self, rows: Outcomes) -> tuple[np.ndarray, _Totals]:
+        (seen, scores, roots), size, firsts = self._scores(rows), self.own.shape[1], _firsts(rows.item)
+        scores *= rows.count
+        by_row = np.hstack([np.einsum("acn,bcn->abn", roots[:size], roots), scores[:size, None]])
+        flat = roots[size:].reshape(len(self.shared), -1)
+        shared = np.column_stack([flat @ flat.T, scores[size:].sum(axis=1)])
+        own = np.add.reduceat(by_row, firsts, axis=2).transpose(2, 0, 1)
+        return rows.item[firsts], _Totals(float((rows.count * np.log(seen)).sum()), own, shared)
+
+    def _influence(self, expected: Expected, rows: Outcomes) -> RowInfluence:
+        (_, scores, roots), size = self._scores(rows), self.own.shape[1]
+        # A shift in the latent value looks like one in Q, and so moves the scores by their information with it.
+        by_shift, pull = -np.einsum("cn,bcn->bn", roots[0], roots), self.pull[rows.item]
+        to_estimate = (expected.slopes[rows.item, None] * self.own_covariance[rows.item, 0]).T
+        own, own_by_shift = ((to_estimate * part[:size]).sum(axis=0) for part in (scores, by_shift))
+        shared, shared_by_shift = (
+            (part[size:].T - np.einsum("an,nab->nb", part[:size], pull)) @ self.shared_covariance
+            for part in (scores, by_shift)
+        )
+        return RowInfluence(
+            own, shared, own_by_shift, shared_by_shift[:, :2].copy(), scores[0].copy(), -by_shift[0]
+        )
+
+
+def fit_graded(
+    outcomes: Outcomes, grades: np.ndarray, near: GradedFit | None = None, tolerance: float = 1e-3
+) -> GradedFit:
+    """`near` is a fit to like outcomes, to start from."""
+    fit = _start(outcomes, grades) if near is None else replace(near, outcomes=outcomes, converged=False)
+    for step in range(_MOST_STEPS):
+        is_settled = not fit.has_response or near is not None or step > 15
+        if not is_settled and step >= 2:
+            # Fellner and Schall's update: the effects' sum of squares over their effective number.
+            effective = (1 - fit.own_covariance[:, 1, 1] / fit.wobble**2).sum()
+            wobble = float(np.sqrt((fit.own[:, 1] ** 2).sum() / effective).clip(*_WOBBLE_RANGE))
+            if not (is_settled := abs(np.log(wobble / fit.wobble)) < 0.05):
+                fit = replace(fit, wobble=wobble)
+        own_scores = fit.totals.own[..., -1] - fit.priors[0] * fit.own
+        shared_scores = fit.totals.shared[:, -1] - fit.priors[1] * fit.shared
+        own, shared = fit.solve(own_scores, shared_scores)
+        if is_settled and (own * own_scores).sum() + shared @ shared_scores < tolerance * max(
+            len(own) / 100, 1
+        ):
+            fit.converged = True
+            break
+        for length in 0.5 ** np.arange(20):
+            trial = replace(fit, own=fit.own + length * own, shared=fit.shared + length * shared)
+            if (np.diff(trial.shared[2 : len(grades) + 1]) > 0).all() and trial.objective > fit.objective:
+                fit = trial
+                break
+    return fit
+
+
+def _start(outcomes: Outcomes, grades: np.ndarray) -> GradedFit:
+    """From the grades' normal scores, with no effect of taste."""
+    item, grade, count = outcomes.item, outcomes.grade, outcomes.count
+    *counts, unrated = np.bincount(grade, count, len(grades) + 1)
+    below = np.cumsum(counts) / sum(counts)
+    scores, rated = (
+        np.append(special.ndtri(below - np.divide(counts, 2 * sum(counts))), 0),
+        grade < len(grades),
+    )
+    quality = np.bincount(item, count * scores[grade]) / (np.bincount(item, count * rated) + 1)
+    shared = np.concatenate([[0, 0], special.ndtri(below[:-1]) * np.hypot(1, quality.std())])
+    if not unrated:
+        return GradedFit(outcomes, grades, quality[:, None], shared)
+    response = np.log(sum(counts) / unrated) * np.eye(len(grades))[0]
+    return GradedFit(outcomes, grades, np.column_stack([quality, 0 * quality]), np.append(shared, response))
+
+
+def _firsts(item: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.diff(item, prepend=-1))
