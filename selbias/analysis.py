@@ -13,18 +13,23 @@ from selbias.bandits.result import BanditResult
 from selbias.errors import AssumptionError, LogError, listing
 from selbias.estimator import as_list
 from selbias.logs import headers
+from selbias.logs.reader import Reader
+from selbias.logs.rows import Rows
 from selbias.logs.sources import Log, LogFile, Source, open_log
+from selbias.logs.sums import add
 from selbias.ratings.bernoulli.debiaser import BernoulliDebiaser
 from selbias.ratings.choice.debiaser import ChoiceDebiaser
 from selbias.ratings.crossed.estimator import CrossedEffectsEstimator
 from selbias.ratings.naive import NaiveMean
 from selbias.ratings.relative import RelativeFeedbackEstimator
+from selbias.ratings.response import ResponseDebiaser
 from selbias.results import ChoiceResult, Result
 
 ESTIMATORS: dict[str, Any] = {
     "relative": RelativeFeedbackEstimator,
     "choice": ChoiceDebiaser,
     "bernoulli": BernoulliDebiaser,
+    "response": ResponseDebiaser,
     "crossed": CrossedEffectsEstimator,
     "naive": NaiveMean,
     "joint": Joint2SLS,
@@ -49,6 +54,8 @@ _BANDIT_SETTINGS = ("arm", "reward", "exog", "endog", "instruments", "propensity
 _DESCRIPTIONS = {*_RATING_COLUMNS, "arm", "reward"}
 _COLUMNS = {*_DESCRIPTIONS, "randomized", "cluster", "propensity"}
 _OPTIONS = {"instruments": "instrument", "user_features": "user_feature", "item_features": "item_feature"}
+_MANY_UNRATED = 0.1
+_AMONG_BUYERS = "Who chooses an item is not corrected, only who then rates it."
 _ARMS_AS_RANDOM = (
     "Selection on anything that the policy saw and did not log is not corrected: ArmSpecific2SLS takes the "
     "arms as random."
@@ -102,8 +109,8 @@ def analyze(
     Parameters
     ----------
     estimator
-        Forces a choice, by its class name or as "relative", "choice", "bernoulli", "crossed", "naive",
-        "joint", "arm-specific" or "ols". Only then may `strict` be False.
+        Forces a choice, by its class name or as "relative", "choice", "bernoulli", "response", "crossed",
+        "naive", "joint", "arm-specific" or "ols". Only then may `strict` be False.
     columns, encoding
         As for `LogFile`.
     settings
@@ -256,11 +263,29 @@ def _rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[
     elif has("rank"):
         for_slates = ("event", "score", "chosen", "position")
         yield _Candidate(BernoulliDebiaser, "the log has the rank of each choice", ignores=for_slates)
+    # Random ratings show the level with less to assume.
+    if not has("randomized", "user") and (share := _unrated_share(source, settings)) > _MANY_UNRATED:
+        yield _Candidate(
+            ResponseDebiaser,
+            f"{share:.0%} of the rows have no rating",
+            is_fallback=True,
+            caveat=_AMONG_BUYERS,
+        )
     if has("user"):
         why = "the log says who rated, and has no usable feedback, slates or ranks"
         yield _Candidate(CrossedEffectsEstimator, why + _lacking(source, settings), is_fallback=True)
     why = "nothing in the log supports a correction"
     yield _Candidate(NaiveMean, why + _lacking(source, settings), is_fallback=True)
+
+
+def _unrated_share(source: Source, settings: Mapping[str, Any]) -> float:
+    rating = source.field(settings.get("rating", "rating"), "rating", "rating", settings.get("missing"))
+    rated, unrated = Reader(source, {"rating": rating}).reduce(_rated_and_not, add, "Counting ratings")
+    return unrated / max(rated + unrated, 1)
+
+
+def _rated_and_not(rows: Rows) -> list[int]:
+    return [rows.count, rows.dropped.total()]
 
 
 def _lacking(source: Source, settings: Mapping[str, Any]) -> str:

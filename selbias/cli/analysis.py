@@ -20,7 +20,7 @@ def analyze(
     estimator: Annotated[
         str | None,
         option(
-            "relative, choice, bernoulli, crossed, naive, joint, arm-specific or "
+            "relative, choice, bernoulli, response, crossed, naive, joint, arm-specific or "
             "ols. By default, the best that the log allows.",
             metavar="NAME",
         ),
@@ -57,6 +57,12 @@ def analyze(
             "Rating points that liking an item adds, or 'estimate'. By default 1, if ratings agree.",
             _RATINGS,
             metavar="POINTS",
+        ),
+    ] = None,
+    scale: Annotated[
+        str | None,
+        option(
+            "Take ratings as 'graded' or 'continuous'. By default, as they look.", _RATINGS, metavar="KIND"
         ),
     ] = None,
     user_features: Annotated[

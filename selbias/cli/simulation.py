@@ -13,13 +13,15 @@ from selbias.cli.common import option, plain_errors
 Scenario = Annotated[
     str,
     typer.Argument(
-        help="marketplace, impressions, panel, two-arm, balanced or safe-risky.", show_default=False
+        help="marketplace, impressions, orders, panel, two-arm, balanced or safe-risky.", show_default=False
     ),
 ]
 Seed = Annotated[int, typer.Option(help="Fixes the random numbers.", min=0)]
 Items = Annotated[int | None, typer.Option(help="How many items.", min=2)]
 Server = Annotated[str | None, typer.Option(help="average, ucb, thompson, bernoulli, relative or oracle.")]
 Tastes = Annotated[str | None, typer.Option(help="bernoulli, normal or gumbel.")]
+Grades = Annotated[str | None, typer.Option(help="continuous, stars or thumbs.")]
+Response = Annotated[str | None, typer.Option(help="Who rates: all, delighted, j-shaped or flat.")]
 Policy = Annotated[
     str | None,
     typer.Option(help="random, oracle, ols-greedy, ols-ucb, 2sls-greedy, iv-greedy or iv-greedy-published."),
@@ -37,6 +39,8 @@ def simulate(
     items: Items = None,
     server: Server = None,
     tastes: Tastes = None,
+    grades: Grades = None,
+    response: Response = None,
     policy: Policy = None,
 ) -> None:
     """Write a simulated log whose truth is known."""
@@ -48,7 +52,15 @@ def simulate(
         writers = [storage.table_writer(path) for path in paths]
         if len({path.resolve() for path in paths}) < len(paths):
             raise ValueError("--out and --truth must be different files.")
-        world, draw = named(scenario, items=items, server=server, tastes=tastes, policy=policy)
+        world, draw = named(
+            scenario,
+            items=items,
+            server=server,
+            tastes=tastes,
+            grades=grades,
+            response=response,
+            policy=policy,
+        )
         run = draw(seed, size or world.size)
         log = getattr(run, world.table)
         with storage.replacing(*paths) as drafts:
@@ -84,6 +96,8 @@ def study(
     items: Items = None,
     server: Server = None,
     tastes: Tastes = None,
+    grades: Grades = None,
+    response: Response = None,
     policy: Policy = None,
 ) -> None:
     """Measure the estimators' bias, coverage and normality on many simulated logs."""
@@ -93,7 +107,15 @@ def study(
         from selbias.report.text import label
         from selbias.simulate.named import named
 
-        world, draw = named(scenario, items=items, server=server, tastes=tastes, policy=policy)
+        world, draw = named(
+            scenario,
+            items=items,
+            server=server,
+            tastes=tastes,
+            grades=grades,
+            response=response,
+            policy=policy,
+        )
         sizes = size or [world.size]
         found = selbias.monte_carlo(
             draw if len(sizes) > 1 else partial(draw, size=sizes[0]),

@@ -1,31 +1,38 @@
 """Ratings in grades: an ordered probit with an effect for each item, and a taste that is known in law.
 
-A user's latent value is Q_item + β θ + γ x + ε, with ε standard normal, and the grade is the interval between
+A user's latent value is Q_item + β θ + γ x + ε, with ε normal, and the grade is the interval between
 two cut points c in which it falls. The choice gives θ a law, held here as a mixture of normals:
 
-    P(grade ≤ y) = Σ weight · Φ((c_y − Q − β mean − γ x) / √(1 + β² variance))
+    P(grade ≤ y) = Σ weight · Φ((c_y − Q − β mean − γ x) / √(σ² + β² variance))
 
-If some choices are unrated, grade y is reported with the chance expit(ρ_y + u_item), and silence is one more
-outcome. The likelihood is maximised by Fisher scoring. Items meet only in the few shared parameters
-ψ = (β, γ, c, ρ), so a step costs one pass over the rows, however many items there are.
+The unit makes β θ + ε, given a typical choice, of variance 1. That fixes σ², and leaves β no say in the scale.
+
+If some choices are unrated, silence is one more outcome. Grade y is then reported with the chance expit(ρ_y),
+and u_item shifts the log-odds of any rating against none.
+
+Each item's level among its raters, Q + β mean θ + γ mean x, has a normal prior whose spread is estimated, and so
+has u. That keeps an item finite whose ratings are all at one end. A prior on Q itself would flatten β, since poor
+items are chosen only for strong tastes (Mundlak, 1978).
+
+The fit is by Fisher scoring. Items meet only in the few shared parameters ψ = (β, γ, c, ρ), so a step costs one
+pass over the rows, however many items there are.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
-from selbias.checks import WARN_LEVEL, Check, chi2_tail, has_power, judge
+from selbias.checks import Check, chi2_tail, has_power, judge
 from selbias.linalg import diagonals
 from selbias.parallel import THREADS, in_parallel
 from selbias.ratings.response_curve import response_basis
 
-# Prior standard deviations, in those of ε. The first keeps an item finite whose ratings are all at one end.
-_QUALITY_PRIOR, _SLOPE_PRIOR = 2.0, 10.0
-_WOBBLE_RANGE = (0.02, 1.0)
+# Standard deviations. Those of the level and u count for two items beside the log's own, so few items shrink little.
+_FIRST_SPREADS, _SLOPE_PRIOR = np.array([2.0, 0.2]), 10.0
 _MOST_STEPS = 100
 _NUMBERS_AT_ONCE = 300_000
 
@@ -53,6 +60,15 @@ class Outcomes:
         tastes = Mixture(*(part if part.shape[1] == 1 else part[:, rows] for part in self.tastes))
         return Outcomes(self.item[rows], self.grade[rows], self.count[rows], tastes, self.surprise[rows])
 
+    def typical(self) -> dict[str, Any]:
+        (weights, means, variances), item, count = self.tastes, self.item, self.count
+        mean = (weights * means).sum(axis=0)
+        centres = np.array([np.bincount(item, count * own) for own in (mean, self.surprise)]) / np.bincount(
+            item, count
+        )
+        variance = np.average((weights * (variances + (means - mean) ** 2)).sum(axis=0), weights=count)
+        return {"outcomes": self, "centres": centres, "taste_variance": float(variance)}
+
 
 class _Totals(NamedTuple):
     log_likelihood: float
@@ -73,6 +89,14 @@ class RowInfluence(NamedTuple):
     shift_information: np.ndarray
 
 
+class Misfit(NamedTuple):
+    scatter: float
+    """A factor on the variances."""
+    share: float
+    """Cohen's w, which is taken as the share of every correction that is in doubt."""
+    check: Check
+
+
 class Expected(NamedTuple):
     """Each item's expected grade. Its error is an own part, plus `loadings` times the error of ψ."""
 
@@ -87,16 +111,25 @@ class Expected(NamedTuple):
 class GradedFit:
     outcomes: Outcomes
     grades: np.ndarray
+    centres: np.ndarray
+    """Each item's mean θ, and its mean x."""
+    taste_variance: float
+    """That of θ given a choice, on average."""
     own: np.ndarray
-    """Each item's Q and, if some choices are unrated, its u."""
+    """Each item's level and, if some choices are unrated, its u."""
     shared: np.ndarray
-    wobble: float = 0.2
-    """The standard deviation of u."""
+    spreads: np.ndarray
+    """The priors' standard deviations for `own`."""
     converged: bool = False
 
     @property
     def has_response(self) -> bool:
         return self.own.shape[1] == 2
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        """β and γ. `shared` holds β / σ, which has no bound."""
+        return self.shared[0] / np.sqrt(1 + self.shared[0] ** 2 * self.taste_variance), self.shared[1]
 
     @property
     def response_rates(self) -> np.ndarray:
@@ -106,9 +139,10 @@ class GradedFit:
     @cached_property
     def priors(self) -> tuple[np.ndarray, np.ndarray]:
         """The precisions of an item's own parameters, and of the shared ones."""
-        own = np.array([_QUALITY_PRIOR, self.wobble][: self.own.shape[1]]) ** -2.0
         response = response_basis(len(self.grades))[1] if self.has_response else []
-        return own, np.concatenate([[_SLOPE_PRIOR**-2] * 2, np.zeros(len(self.grades) - 1), response])
+        return self.spreads**-2, np.concatenate(
+            [[_SLOPE_PRIOR**-2] * 2, np.zeros(len(self.grades) - 1), response]
+        )
 
     @cached_property
     def totals(self) -> _Totals:
@@ -143,6 +177,18 @@ class GradedFit:
         taken = np.tensordot(self.totals.own[..., self.own.shape[1] : -1], self.pull, ([0, 1], [0, 1]))
         return np.linalg.inv(self.totals.shared[:, :-1] + np.diag(self.priors[1] + 1e-9) - taken)
 
+    def estimated_spreads(self) -> np.ndarray:
+        """Fellner and Schall's update: the effects' sum of squares over their effective number."""
+        effective = (1 - diagonals(self.own_covariance) * self.priors[0]).sum(axis=0)
+        return np.sqrt(
+            ((self.own**2).sum(axis=0) + 2 * _FIRST_SPREADS[: len(effective)] ** 2) / (effective + 2)
+        )
+
+    def with_spreads(self, spreads: np.ndarray) -> "GradedFit":
+        fit = replace(self, spreads=spreads)
+        fit.totals = self.totals
+        return fit
+
     def solve(self, own_scores: np.ndarray, shared_scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The change in the parameters that these scores call for."""
         shared = self.shared_covariance @ (shared_scores - np.tensordot(own_scores, self.pull))
@@ -150,7 +196,7 @@ class GradedFit:
 
     def expected(self, tastes: Mixture) -> Expected:
         """Among users with these tastes, who all rate."""
-        chances, slopes = self._grade_chances(self.own[:, 0], tastes, np.zeros(1))
+        chances, slopes = self._grade_chances(slice(None), tastes, np.zeros(1))
         by_quality, *by_shared = self.grades @ slopes
         loadings = -by_quality[:, None] * self.pull[:, 0]
         loadings[:, : len(by_shared)] += np.transpose(by_shared)
@@ -162,8 +208,8 @@ class GradedFit:
         parts = in_parallel(partial(self._influence, expected), self._parts(), THREADS)
         return RowInfluence(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def misfit(self) -> tuple[float, Check]:
-        """Pearson's test of each item's grades, and the factor by which they scatter beyond chance."""
+    def misfit(self) -> Misfit:
+        """Pearson's test of each item's grades."""
         seen, fitted = np.zeros((2, len(self.own), len(self.grades) + self.has_response))
         for rows in self._parts():
             firsts = _firsts(rows.item)
@@ -171,7 +217,12 @@ class GradedFit:
                 rows.count * self._chances(rows)[0], firsts, axis=1
             ).T
             np.add.at(seen, (rows.item, rows.grade), rows.count)
-        counted = fitted >= 5
+        # An item's rare outcomes count as one.
+        is_common = fitted >= 5
+        seen, fitted = (
+            np.column_stack([part * is_common, (part * ~is_common).sum(axis=1)]) for part in (seen, fitted)
+        )
+        counted = fitted >= 1
         counted &= counted.sum(axis=1, keepdims=True) > 2
         fitted_own = self.own.shape[1] - diagonals(self.own_covariance) @ self.priors[0]
         dof = (
@@ -191,42 +242,54 @@ class GradedFit:
             "when some items divide opinion. That is not corrected, and the intervals are widened for it.",
             powered=has_power(0.01 * seen.sum(), dof),
         )
-        is_off = check.pvalue < WARN_LEVEL and scatter > 1.2
-        return (scatter, check._replace(status="warn")) if is_off else (1.0, check)
+        if check.status not in ("warn", "fail"):
+            return Misfit(1.0, 0.0, check)
+        return Misfit(
+            scatter, np.sqrt((statistic - dof) / seen[counted].sum()), check._replace(status="warn")
+        )
 
     def _parts(self) -> Iterator[Outcomes]:
         size = max(_NUMBERS_AT_ONCE // (len(self.shared) * len(self.grades)), 1000)
         return (self.outcomes[start : start + size] for start in range(0, len(self.outcomes.item), size))
 
     def _grade_chances(
-        self, quality: np.ndarray, tastes: Mixture, x: np.ndarray
+        self, item: np.ndarray | slice, tastes: Mixture, x: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """By grade and row, with their derivatives in Q, β, γ and the cut points."""
-        (slope, by_score), count = self.shared[:2], len(self.grades) - 1
+        (slope, by_score), count = self.slopes, len(self.grades) - 1
         weights, means, variances = (part[:, None] for part in tastes)
-        spread = np.sqrt(1 + slope**2 * variances)
+        quality, means, x = self.own[item, 0], means - self.centres[0, item], x - self.centres[1, item]
+        spread = np.sqrt(1 + slope**2 * (variances - self.taste_variance))
+        widening = slope * (variances - self.taste_variance) / spread
         z = (self.shared[2 : 2 + count, None] - (quality + slope * means + by_score * x)) / spread
         densities = np.exp(z * z * -0.5) * (weights / spread / np.sqrt(2 * np.pi))
         # First P(grade ≤ y) and its derivatives, from below the lowest grade to the highest.
         below, density = np.zeros((4 + count, count + 2, len(quality))), densities.sum(axis=0)
         below[0, 1:-1], below[0, -1] = (weights * special.ndtr(z)).sum(axis=0), 1
         below[1, 1:-1], below[3, 1:-1] = -density, -density * x
-        below[2, 1:-1] = -(densities * (means + z * (slope * variances / spread))).sum(axis=0)
+        below[2, 1:-1] = -(densities * (means + z * widening)).sum(axis=0)
+        below[2] *= (1 + self.shared[0] ** 2 * self.taste_variance) ** -1.5
         below[4 + np.arange(count), 1 + np.arange(count)] = density
         changes = np.diff(below, axis=1)
         return changes[0], changes[1:]
 
     def _chances(self, rows: Outcomes) -> tuple[np.ndarray, np.ndarray]:
         """By outcome and row, with their derivatives in the item's own parameters and then the shared ones."""
-        chances, slopes = self._grade_chances(self.own[rows.item, 0], rows.tastes, rows.surprise)
+        chances, slopes = self._grade_chances(rows.item, rows.tastes, rows.surprise)
         if not self.has_response:
             return chances, slopes
         basis = response_basis(len(self.grades))[0]
-        rates = special.expit((basis @ self.shared[-len(basis) :])[:, None] + self.own[rows.item, 1])
-        by_odds, slopes = (chances * rates * (1 - rates))[None], slopes * rates
-        slopes = np.concatenate([slopes[:1], by_odds, slopes[1:], basis.T[..., None] * by_odds])
-        unrated = (chances * (1 - rates)).sum(axis=0, keepdims=True)
-        return np.vstack([chances * rates, unrated]), np.hstack([slopes, -slopes.sum(axis=1, keepdims=True)])
+        rates = self.response_rates[:, None]
+        slopes = np.concatenate([slopes * rates, basis.T[..., None] * (chances * rates * (1 - rates))])
+        chances, eagerness = chances * rates, np.exp(self.own[rows.item, 1])
+        rated = chances.sum(axis=0)
+        # With the odds of a rating times e^u, the chances of the grades are these times e^u / total.
+        total, by_rated = 1 + rated * (eagerness - 1), slopes.sum(axis=1, keepdims=True)
+        chances, slopes = chances * (eagerness / total), slopes * (eagerness / total)
+        slopes -= chances * (by_rated * ((eagerness - 1) / total))
+        unrated = (1 - rated) / total
+        slopes = np.concatenate([slopes[:1], (chances * unrated)[None], slopes[1:]])
+        return np.vstack([chances, unrated]), np.hstack([slopes, -slopes.sum(axis=1, keepdims=True)])
 
     def _scores(self, rows: Outcomes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's chance; the derivatives of its log; and J, by parameter and outcome, with information J J′."""
@@ -265,28 +328,28 @@ def fit_graded(
     outcomes: Outcomes, grades: np.ndarray, near: GradedFit | None = None, tolerance: float = 1e-3
 ) -> GradedFit:
     """`near` is a fit to like outcomes, to start from."""
-    fit = _start(outcomes, grades) if near is None else replace(near, outcomes=outcomes, converged=False)
+    fit = _start(outcomes, grades) if near is None else _start_near(outcomes, near)
     for step in range(_MOST_STEPS):
-        is_settled = not fit.has_response or near is not None or step > 15
+        is_settled = near is not None or step > 20
         if not is_settled and step >= 2:
-            # Fellner and Schall's update: the effects' sum of squares over their effective number.
-            effective = (1 - fit.own_covariance[:, 1, 1] / fit.wobble**2).sum()
-            wobble = float(np.sqrt((fit.own[:, 1] ** 2).sum() / effective).clip(*_WOBBLE_RANGE))
-            if not (is_settled := abs(np.log(wobble / fit.wobble)) < 0.05):
-                fit = replace(fit, wobble=wobble)
+            spreads = fit.estimated_spreads()
+            if not (is_settled := bool(np.abs(np.log(spreads / fit.spreads)).max() < 0.02)):
+                fit = fit.with_spreads(spreads)
         own_scores = fit.totals.own[..., -1] - fit.priors[0] * fit.own
         shared_scores = fit.totals.shared[:, -1] - fit.priors[1] * fit.shared
         own, shared = fit.solve(own_scores, shared_scores)
-        if is_settled and (own * own_scores).sum() + shared @ shared_scores < tolerance * max(
-            len(own) / 100, 1
-        ):
+        gain = (own * own_scores).sum() + shared @ shared_scores
+        if is_settled and gain < tolerance * max(len(own) / 100, 1):
             fit.converged = True
             break
-        for length in 0.5 ** np.arange(20):
+        for length in 0.5 ** np.arange(12):
             trial = replace(fit, own=fit.own + length * own, shared=fit.shared + length * shared)
             if (np.diff(trial.shared[2 : len(grades) + 1]) > 0).all() and trial.objective > fit.objective:
                 fit = trial
                 break
+        else:
+            fit.converged = bool(gain < 1)
+            break
     return fit
 
 
@@ -301,10 +364,19 @@ def _start(outcomes: Outcomes, grades: np.ndarray) -> GradedFit:
     )
     quality = np.bincount(item, count * scores[grade]) / (np.bincount(item, count * rated) + 1)
     shared = np.concatenate([[0, 0], special.ndtri(below[:-1]) * np.hypot(1, quality.std())])
-    if not unrated:
-        return GradedFit(outcomes, grades, quality[:, None], shared)
-    response = np.log(sum(counts) / unrated) * np.eye(len(grades))[0]
-    return GradedFit(outcomes, grades, np.column_stack([quality, 0 * quality]), np.append(shared, response))
+    own = quality[:, None]
+    if unrated:
+        own = np.column_stack([quality, 0 * quality])
+        shared = np.append(shared, np.log(sum(counts) / unrated) * np.eye(len(grades))[0])
+    return GradedFit(
+        **outcomes.typical(), grades=grades, own=own, shared=shared, spreads=_FIRST_SPREADS[: own.shape[1]]
+    )
+
+
+def _start_near(outcomes: Outcomes, near: GradedFit) -> GradedFit:
+    fit = replace(near, **outcomes.typical(), shared=near.shared.copy(), converged=False)
+    fit.shared[0] *= np.sqrt(near.taste_variance / fit.taste_variance)
+    return fit
 
 
 def _firsts(item: np.ndarray) -> np.ndarray:

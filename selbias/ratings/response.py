@@ -21,7 +21,7 @@ from selbias.results import ResponseResult
 from selbias.results.shared_errors import SharedErrors
 
 # In ratings: what the mix of grades over all items is worth to the variance of one item.
-_BORROWED = 2
+_BORROWED = 1
 _ASSUMES = (
     "It assumes that better items draw more ratings only through the grades that buyers would give them. "
     "No log can test that: see sensitivity()."

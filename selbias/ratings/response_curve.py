@@ -3,7 +3,7 @@
 import numpy as np
 
 # Prior standard deviations of the level, the tilt and the U shape. Item means say little of finer detail.
-_LOW_ORDERS, _CUBIC = [10.0, 2.0, 1.0], 0.3
+_LOW_ORDERS, _CUBIC = [10.0, 2.0, 1.0], 0.2
 
 
 def response_basis(grades: int) -> tuple[np.ndarray, np.ndarray]:

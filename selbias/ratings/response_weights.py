@@ -22,7 +22,7 @@ from selbias.ratings.response_curve import response_basis
 _PULL = 10
 # In items: what the assumed covariance of the moments is worth beside the observed one.
 _ASSUMED = 20
-_MOST_STEPS = 100
+_MOST_STEPS = 500
 _FEWEST_ITEMS, _LEAST_SIGNAL = 8, 8.0
 # Standard deviations of an item's response, as a share of what its grades predict.
 _MOST_WOBBLE, _MOST_FROM_POPULARITY = 0.35, 0.1
@@ -47,7 +47,7 @@ def fit_weights(counts: np.ndarray, grades: np.ndarray) -> Weights:
 
     # The log-odds of rating on the basis, and last κ.
     theta, wobble = np.append(np.log(1 / overall[-1] - 1), np.zeros(len(grades))), 0.0
-    for _ in range(_MOST_STEPS):
+    for iteration in range(_MOST_STEPS):
         odds_against, level = np.exp(-basis @ theta[:-1]), 1 + theta[-1] * popularity
         weights = np.append(1 + odds_against, 0)
         residuals, noise = shares @ weights - level, overall @ (weights - overall @ weights) ** 2 / rows
@@ -68,9 +68,10 @@ def fit_weights(counts: np.ndarray, grades: np.ndarray) -> Weights:
         inverse = np.linalg.inv(slopes.T @ slopes + np.diag(priors))
         gradient = slopes.T @ moments.sum(axis=0) + priors * theta
         step = -inverse @ gradient
-        if converged := -step @ gradient < 1e-10:
+        if converged := -step @ gradient < 1e-8:
             break
-        theta += step / max(1, 2 * np.abs(step).max())
+        # With few items the precisions move with w, and full steps can circle.
+        theta += step / max(1 + iteration / 10, 2 * np.abs(step).max())
 
     dof = max(len(rows) - 4, 1)
     meat = (len(rows) * moments.T @ moments + _ASSUMED * np.eye(len(scaling))) / (dof + _ASSUMED)

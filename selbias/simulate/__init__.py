@@ -1,23 +1,30 @@
-"""Two worlds with a known truth. Their logs are plain DataFrames."""
+"""Worlds with a known truth. Their logs are plain DataFrames."""
 
 from selbias.simulate.bandit_world import POLICIES, BanditRun, bandit
+from selbias.simulate.grading import DELIGHTED, STARS, THUMBS
 from selbias.simulate.market import SERVERS, MarketRun, marketplace
+from selbias.simulate.orders import OrdersRun, orders
 from selbias.simulate.panel import PanelRun, panel
 from selbias.simulate.scenarios import SCENARIOS, Scenario
 from selbias.simulate.tastes import Bernoulli, Gumbel, Normal
 
 __all__ = [
+    "DELIGHTED",
     "POLICIES",
     "SCENARIOS",
     "SERVERS",
+    "STARS",
+    "THUMBS",
     "BanditRun",
     "Bernoulli",
     "Gumbel",
     "MarketRun",
     "Normal",
+    "OrdersRun",
     "PanelRun",
     "Scenario",
     "bandit",
     "marketplace",
+    "orders",
     "panel",
 ]

@@ -17,6 +17,7 @@ from scipy import special
 from selbias.errors import require_one_of
 from selbias.ratings.bernoulli.rank_law import RankLaw, chance_liked
 from selbias.simulate import market_kernel as kernel
+from selbias.simulate.grading import Grading
 from selbias.simulate.tastes import Bernoulli, Tastes, as_tastes
 
 SERVERS = ("average", "ucb", "thompson", "bernoulli", "relative", "oracle")
@@ -43,6 +44,8 @@ def marketplace(
     rated: float = 1.0,
     users: int | None = None,
     generosity: float = 0.0,
+    cuts: ArrayLike | None = None,
+    response: ArrayLike | None = None,
     seed: int | None = None,
 ) -> "MarketRun":
     """Simulate `visits` users choosing among items.
@@ -81,6 +84,9 @@ def marketplace(
         The chance that a choice is rated.
     users, generosity
         Draw each visit's user from this many, whose ratings are shifted with this standard deviation.
+    cuts, response
+        Log grades: the values at which one gives way to the next, such as `STARS` or `THUMBS`, and the chance
+        that a user reports each. The server still learns from all the values behind them.
     """
     require_one_of("server", server, SERVERS)
     require_one_of("slate", slate, ("top", "random"))
@@ -106,6 +112,9 @@ def marketplace(
         )
     if generosity and users is None:
         raise ValueError("generosity belongs to users, so it needs their number.")
+    if response is not None and cuts is None:
+        raise ValueError("response is by grade, so it needs cuts. For one chance of rating, use rated.")
+    grading = None if cuts is None else Grading.of(cuts, response)
     rules = kernel.Rules(
         SERVERS.index(server),
         bool(floor),
@@ -132,7 +141,7 @@ def marketplace(
         generosity,
         entropy,
     )
-    return MarketRun(world, labels, *world.play(record_slates=False)[:3])
+    return MarketRun(world, labels, *world.play(record_slates=False)[:3], grading)
 
 
 @dataclass(frozen=True)
@@ -237,12 +246,23 @@ class MarketRun:
     _choices: np.ndarray
     _outcomes: np.ndarray
     _user: np.ndarray | None
+    _grading: Grading | None
 
     @cached_property
     def truth(self) -> pd.Series:
-        """Each item's quality."""
-        index = pd.RangeIndex(len(self._world.quality)) if self._labels is None else self._labels
-        return pd.Series(self._world.quality, index.rename("item"), name="truth", copy=True)
+        """Each item's quality or, with grades, the mean grade over all users' tastes, likes left out."""
+        world, truth = self._world, self._world.quality
+        if self._grading is not None:
+            tastes = np.zeros(1)
+            if not isinstance(world.tastes, Bernoulli):
+                draws = world.tastes.draw(np.random.default_rng(0), 2**20, 1)
+                tastes = np.sort(draws, axis=None).reshape(512, -1).mean(axis=1)
+            spread = np.linalg.norm([world.noise, world.generosity, world.personalisation])
+            truth = np.mean(
+                [self._grading.expected(truth + taste, float(spread)) for taste in tastes], axis=0
+            )
+        index = pd.RangeIndex(len(truth)) if self._labels is None else self._labels
+        return pd.Series(truth, index.rename("item"), name="truth", copy=True)
 
     @cached_property
     def regret(self) -> np.ndarray:
@@ -251,18 +271,19 @@ class MarketRun:
 
     @cached_property
     def log(self) -> pd.DataFrame:
-        """The rating log: time, item, rating, rank, score and relative feedback, and the user if
-        there are users.
+        """The rating log: time, item, rating, rank and score, relative feedback unless ratings are
+        grades, and the user if there are users.
         """
-        score, taste, rating, _ = self._outcomes
+        (score, taste, *_), rating = self._outcomes, self._ratings
         time = np.flatnonzero(~np.isnan(rating))
         columns = {
             "item": self._label(self._choices[kernel.ITEM][time]),
             "rating": rating[time],
             "rank": self._choices[kernel.RANK][time],
             "score": score[time],
-            "feedback": (rating - score - taste)[time],
         }
+        if self._grading is None:
+            columns["feedback"] = (rating - score - taste)[time]
         return pd.DataFrame({"time": time, **self._users(time), **columns}, copy=False)
 
     @cached_property
@@ -272,7 +293,7 @@ class MarketRun:
             np.concatenate, zip(*self._world.play(record_slates=True)[3], strict=True)
         )
         chosen = item == self._choices[kernel.ITEM][event]
-        rating = np.where(chosen, self._outcomes[kernel.RATING][event], np.nan)
+        rating = np.where(chosen, self._ratings[event], np.nan)
         columns = {
             "item": self._label(item),
             "score": score,
@@ -281,6 +302,15 @@ class MarketRun:
             "rating": rating,
         }
         return pd.DataFrame({"event": event, "time": event, **self._users(event), **columns}, copy=False)
+
+    @cached_property
+    def _ratings(self) -> np.ndarray:
+        values = self._outcomes[kernel.RATING]
+        return (
+            values
+            if self._grading is None
+            else self._grading.rate(values, np.random.default_rng([self._world.entropy, 1]))
+        )
 
     def _label(self, codes: np.ndarray) -> Any:
         return codes if self._labels is None else self._labels[codes]

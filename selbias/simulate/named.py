@@ -10,12 +10,22 @@ import numpy as np
 import selbias as sb
 from selbias.errors import require_one_of
 from selbias.simulate.bandit_world import bandit
+from selbias.simulate.grading import DELIGHTED, STARS, THUMBS
 from selbias.simulate.market import marketplace
+from selbias.simulate.orders import orders
 from selbias.simulate.panel import panel
 from selbias.simulate.scenarios import SCENARIOS
 from selbias.simulate.tastes import Gumbel, Normal
 
 _TASTES = {"bernoulli": None, "normal": Normal(), "gumbel": Gumbel()}
+_CUTS = {"continuous": None, "stars": STARS, "thumbs": THUMBS}
+_RESPONSES = {
+    "all": None,
+    "delighted": DELIGHTED,
+    "j-shaped": (0.4, 0.12, 0.06, 0.12, 0.35),
+    "flat": (0.2,) * 5,
+}
+_UNGRADED = {"grades": "continuous", "response": "all"}
 
 
 @dataclass(frozen=True)
@@ -30,11 +40,28 @@ class Named:
     table: str = "log"
 
 
-def _market(seed: int, size: int, *, items: int, server: str, tastes: str, **settings: Any) -> Any:
+def _market(
+    seed: int, size: int, *, items: int, server: str, tastes: str, grades: str, response: str, **settings: Any
+) -> Any:
     require_one_of("tastes", tastes, _TASTES)
+    settings |= _grading(grades, response)
     return marketplace(
         np.linspace(1, 0, items), size, preferences=_TASTES[tastes], server=server, seed=seed, **settings
     )
+
+
+def _orders(seed: int, size: int, *, items: int, grades: str, response: str) -> Any:
+    require_one_of("grades", grades, ("stars", "thumbs"))
+    return orders(items, size, **_grading(grades, response), seed=seed)
+
+
+def _grading(grades: str, response: str) -> dict[str, Any]:
+    require_one_of("grades", grades, _CUTS)
+    require_one_of("response", response, _RESPONSES)
+    if grades == "continuous" and response != "all":
+        raise ValueError("--response needs --grades stars or thumbs.")
+    rates = _RESPONSES[response]
+    return {"cuts": _CUTS[grades], "response": rates[::4] if rates and grades == "thumbs" else rates}
 
 
 def _panel(seed: int, size: int, *, items: int) -> Any:
@@ -59,19 +86,25 @@ NAMED = {
     "marketplace": Named(
         _market,
         20_000,
-        {"items": 50, "server": "average", "tastes": "bernoulli"},
-        lambda _: {
+        {"items": 50, "server": "average", "tastes": "bernoulli", **_UNGRADED},
+        lambda run: {
             "naive mean": sb.NaiveMean(),
             "Bernoulli": sb.BernoulliDebiaser(),
-            "relative feedback": sb.RelativeFeedbackEstimator(),
+            **({"relative feedback": sb.RelativeFeedbackEstimator()} if "feedback" in run.log else {}),
         },
     ),
     "impressions": Named(
         partial(_market, shown=5, slate="random", score_noise=0.5, floor=False),
         30_000,
-        {"items": 25, "server": "average", "tastes": "normal"},
+        {"items": 25, "server": "average", "tastes": "normal", **_UNGRADED},
         lambda _: {"naive mean": sb.NaiveMean(), "choice": sb.ChoiceDebiaser()},
         "slates",
+    ),
+    "orders": Named(
+        _orders,
+        100_000,
+        {"items": 100, "grades": "stars", "response": "delighted"},
+        lambda _: {"naive mean": sb.NaiveMean(), "response": sb.ResponseDebiaser()},
     ),
     "panel": Named(
         _panel,

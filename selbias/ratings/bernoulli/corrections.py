@@ -83,16 +83,16 @@ def by_grades(likes: Likes) -> Corrected:
             (moved.own - fit.totals.own)[..., -1], (moved.shared - fit.totals.shared)[:, -1]
         )
         from_p.append(1e4 * (plain.slopes * (own + fit.pull @ shared)[:, 0] + plain.loadings @ shared))
-    scatter, fit_check = fit.misfit()
+    (scatter, share, fit_check), naive = fit.misfit(), table.sum(axis=1) @ grades / counts
     from_model = plain.loadings @ np.linalg.cholesky(fit.shared_covariance * scatter) * FEEDBACK_FACTOR
-    shared_variances = (np.column_stack([from_model, *from_p]) ** 2).sum(axis=1)
+    loadings = np.column_stack([from_model, *from_p, share * (naive - plain.values)])
+    shared_variances = (loadings**2).sum(axis=1)
     variances, dof = scatter * plain.own_variances + shared_variances, np.full(len(counts), np.inf)
 
-    naive = table.sum(axis=1) @ grades / counts
     bias_noise = fit.influence(plain).own - (grades[grade] - naive[item]) / counts[item]
     return Corrected(
         Means(counts.astype(np.int64), plain.values, variances, dof),
-        SharedErrors.of(from_model, *from_p),
+        SharedErrors.of(loadings),
         np.sqrt(variances),
         np.bincount(item, outcomes.count * bias_noise**2) + shared_variances,
         float((by_fans.values - plain.values).mean()),

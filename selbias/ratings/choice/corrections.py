@@ -19,7 +19,7 @@ class RatingStep(NamedTuple):
     family_doubt: float
     family_check: Check
     shifts: np.ndarray
-    """How far a straight line through grades may leave each item off."""
+    """How far the wrong shape for the grades may leave each item off."""
     checks: list[Check]
     response: dict[float, float]
     """The chance of rating by grade, if it was estimated."""
@@ -42,7 +42,7 @@ def linear_step(control: ControlFunction, other: ControlFunction) -> RatingStep:
 def graded_step(control: ControlFunction, other: ControlFunction) -> RatingStep:
     with_response = control.ratings.slates.unrated_share > FEW_GAPS
     step = GradedStep(control, with_response)
-    (doubt, check), (scatter, fit_check) = (
+    (doubt, check), (scatter, share, fit_check) = (
         family_doubt(step, GradedStep(other, with_response, step.fit)),
         step.fit.misfit(),
     )
@@ -57,7 +57,7 @@ def graded_step(control: ControlFunction, other: ControlFunction) -> RatingStep:
         step.errors(scatter),
         doubt,
         check,
-        0 * step.quality,
+        share * (step.ratings.naive - step.quality),
         [fit_check],
         response,
     )

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from selbias.checks import check_clusters, check_converged
-from selbias.errors import require_one_of
+from selbias.errors import AssumptionError, require_one_of
 from selbias.estimator import RatingEstimator, as_list
 from selbias.intervals import trials_for
 from selbias.logs.columns import Field
@@ -56,8 +56,8 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
         The precision of the prior on the item constants. By default it is estimated, and 0 gives plain
         maximum likelihood.
     scale
-        "auto" fits the graded model to stars or thumbs, unless ``score_units="rating"``. "graded" and
-        "continuous" force the choice.
+        "auto" fits the graded model to stars or thumbs, unless ``score_units="rating"`` or personalised
+        scores drift. "graded" and "continuous" force the choice.
     event, item, score, chosen, rating
         Column names. A visit with nothing chosen takes an outside option. Unrated choices count in step 1.
     position, user, time
@@ -99,7 +99,7 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
         control, other = sorted(
             fits, key=lambda fit: (fit.choice.family != self.family, -fit.choice.evidence)
         )
-        is_graded = ratings.grades.are_modelled(self.scale) and not restricted
+        is_graded = self._takes_grades(ratings)
         step, converged = (graded_step if is_graded else linear_step)(control, other), other.choice.converged
         del gumbel, other, fits  # each holds several numbers a slot
 
@@ -155,6 +155,15 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
         )
         noise = np.sqrt(errors.variances + step.family_doubt**2)
         return self._checked(on_scale(result, ratings.grades, noise, "Tastes are not as the model has them."))
+
+    def _takes_grades(self, ratings: Ratings) -> bool:
+        """Drifting scores need an instrument, which only the straight line can use."""
+        if self.scale == "graded" and ratings.drift is not None:
+            raise AssumptionError(
+                "The scores know something of each user's taste and also drift, which would bias the graded "
+                "model. Leave scale out, for a straight line with wider intervals."
+            )
+        return ratings.grades.are_modelled(self.scale) and self.score_units == "any" and ratings.drift is None
 
     def _fields(self, source: Source) -> dict[str, Field]:
         require_one_of("family", self.family, ("auto", *FAMILIES))

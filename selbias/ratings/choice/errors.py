@@ -5,6 +5,7 @@ step enters the own part through the item's constant alone: the fit makes expect
 that constant absorbs what rivals' errors do to the item's mean m.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,8 +34,8 @@ class Influence(NamedTuple):
     """How it moves with the item's mean score."""
     by_choice: list[np.ndarray]
     """The gradients of the first shared parameters in the choice coefficients."""
-    priors: tuple[np.ndarray, np.ndarray] | None = None
-    """Further independent errors, one for each item and then others: their own and their shared parts."""
+    priors: Sequence[tuple[np.ndarray, np.ndarray]] = ()
+    """Sets of further independent errors: their own parts, one for each item or none, and their shared parts."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def sandwich(
     """`noise` is the least that the ratings' own noise can be. The bias's variance is what lies beyond it."""
     own, shared, clusters, converged = _by_cluster(choice, slates, estimated, surprise, step)
     count, scale = len(estimated), clusters / max(clusters - 1, 1)
-    seen = np.bincount(step.item, step.own**2) + (0 if step.priors is None else step.priors[0] ** 2)
+    seen = np.bincount(step.item, step.own**2) + sum(part**2 for part, _ in step.priors if len(part))
     own_squares, with_own = np.bincount(own.indices, own.data**2, count), own.T @ shared
     products, unit = shared.T @ shared, np.eye(shared.shape[1])
     variances = scale * (
@@ -118,9 +119,9 @@ def _by_cluster(
     )
     owns = [(membership @ by_slot)[:, estimated], sparse.diags_array(shrinkage * pull[estimated])]
     shares = [membership @ shared, shrinkage * from_constants]
-    if step.priors is not None:
-        owns.append(sparse.diags_array(step.priors[0], shape=(len(step.priors[1]), len(estimated))))
-        shares.append(step.priors[1])
+    for own, part in step.priors:
+        owns.append(sparse.diags_array(own) if len(own) else sparse.csr_array((len(part), len(estimated))))
+        shares.append(part)
     return (
         sparse.vstack(owns, format="csr"),
         np.vstack(shares),

@@ -37,7 +37,7 @@ class GradedStep:
             _GUMBEL if choice.family == "gumbel" else _NORMAL,
             _given_choice(choice, self.visits),
         )
-        surprise = ratings.score_surprise * control.surprise.any()
+        surprise = ratings.score * control.surprise.any()
         outcomes = Outcomes(
             item,
             nearest(grades, slates.rating[self.visits]),
@@ -48,7 +48,7 @@ class GradedStep:
         self.fit = fit_graded(outcomes, grades, near, 1e-3 if near is None else 0.1)
 
         # Over all users, what the score knows of them spreads the latent value too.
-        (slope, by_score), shown = self.fit.shared[:2], np.bincount(slates.item)
+        (slope, by_score), shown = self.fit.slopes, np.bincount(slates.item)
         spread = (np.bincount(slates.item, surprise**2) / shown)[ratings.estimated]
         variances = everyone.variances + spread * (by_score / slope) ** 2 if slope else everyone.variances
         self.expected = self.fit.expected(everyone._replace(variances=variances))
@@ -77,16 +77,22 @@ class GradedStep:
     def errors(self, scatter: float) -> Errors:
         """`scatter` is the factor by which the grades stray from the model."""
         fit, rows, expected, ratings = self.fit, self.rows, self.expected, self.ratings
-        item, (slope, by_score), (own_priors, shared_priors) = fit.outcomes.item, fit.shared[:2], fit.priors
+        item, (slope, by_score), (own_priors, shared_priors) = fit.outcomes.item, fit.slopes, fit.priors
         by_choice = [
             self.choice.taste_gradient(self.visits, slope * column) for column in rows.slopes_by_shift.T
         ]
-        # What a prior holds still, the rows cannot show to vary: each item's u, and the response curve.
-        root = np.sqrt(own_priors[-1]) * fit.has_response
-        priors = (
-            root * expected.slopes * fit.own_covariance[:, 0, -1],
-            np.vstack([-root * fit.pull[:, -1], np.diag(np.sqrt(shared_priors))]) @ fit.shared_covariance,
-        )
+        # What a prior holds still, the rows cannot show to vary.
+        priors = [
+            (
+                root * expected.slopes * fit.own_covariance[:, 0, column],
+                -root * fit.pull[:, column] @ fit.shared_covariance,
+            )
+            for column, root in enumerate(np.sqrt(own_priors))
+        ]
+        priors.append((np.zeros(0), np.sqrt(shared_priors)[:, None] * fit.shared_covariance))
+        # As far as the prior holds an item's level, its estimate falls with its mean m all the same.
+        held = expected.slopes * fit.own_covariance[:, 0, 0] * own_priors[0] / np.bincount(item)
+        by_taste = slope * (rows.own_by_shift - held[item])
         own, shared = np.sqrt(scatter) * rows.own, np.sqrt(scatter) * rows.shared
         influence = Influence(
             self.visits,
@@ -94,7 +100,7 @@ class GradedStep:
             own,
             shared,
             expected.loadings,
-            slope * rows.own_by_shift,
+            by_taste,
             by_score * expected.slopes,
             by_choice,
             priors,
@@ -102,13 +108,15 @@ class GradedStep:
         noise = Means(
             ratings.counts, self.quality, scatter * expected.own_variances, np.full(len(self.quality), np.inf)
         )
-        errors = sandwich(
-            self.choice, ratings.slates, ratings.estimated, ratings.score_surprise, influence, noise
-        )
+        errors = sandwich(self.choice, ratings.slates, ratings.estimated, ratings.score, influence, noise)
 
         rating = ratings.slates.rating[self.visits] - ratings.mean
         naive_noise = np.nan_to_num(rating - ratings.means(ratings.values)[item]) / ratings.counts[item]
-        bias_variances = errors.bias_variances + np.bincount(item, (own - naive_noise) ** 2) + priors[0] ** 2
+        bias_variances = (
+            errors.bias_variances
+            + np.bincount(item, (own - naive_noise) ** 2)
+            + sum(own**2 for own, _ in priors[:-1])
+        )
         return replace(errors, bias_variances=bias_variances, converged=errors.converged and fit.converged)
 
 
