@@ -45,7 +45,9 @@ def trials_for(
 ) -> np.ndarray:
     """The trials of a rate with the same place on the scale and the same precision (Korn and Graubard, 1998)."""
     spread = (estimates - scale[0]) * (scale[1] - estimates)
-    return (spread / variances * (critical_value(0.05) / critical_value(0.05, dof)) ** 2).clip(1e-3, 1e15)
+    return (spread / variances.clip(1e-300) * (critical_value(0.05) / critical_value(0.05, dof)) ** 2).clip(
+        1e-3, 1e15
+    )
 
 
 def blend(first: np.ndarray, first_variance: Any, second: np.ndarray, second_variance: Any) -> np.ndarray:

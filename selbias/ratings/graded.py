@@ -33,7 +33,8 @@ from selbias.ratings.response_curve import response_basis
 
 # Standard deviations. Those of the level and u count for two items beside the log's own, so few items shrink little.
 _FIRST_SPREADS, _SLOPE_PRIOR = np.array([2.0, 0.2]), 10.0
-_MOST_STEPS = 100
+_MOST_STEPS, _SPREAD_STEPS = 100, 15
+_SIGNS = np.array([[1, 1], [-1, -1], [1, -1], [-1, 1]])
 _NUMBERS_AT_ONCE = 300_000
 
 
@@ -55,10 +56,19 @@ class Outcomes:
     tastes: Mixture
     surprise: np.ndarray
     """x, which the score knows of the user."""
+    blur: np.ndarray | None = None
+    """What each row adds to its item's own parameters."""
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Outcomes":
         tastes = Mixture(*(part if part.shape[1] == 1 else part[:, rows] for part in self.tastes))
-        return Outcomes(self.item[rows], self.grade[rows], self.count[rows], tastes, self.surprise[rows])
+        return Outcomes(
+            self.item[rows],
+            self.grade[rows],
+            self.count[rows],
+            tastes,
+            self.surprise[rows],
+            None if self.blur is None else self.blur[rows],
+        )
 
     def typical(self) -> dict[str, Any]:
         (weights, means, variances), item, count = self.tastes, self.item, self.count
@@ -67,7 +77,7 @@ class Outcomes:
             item, count
         )
         variance = np.average((weights * (variances + (means - mean) ** 2)).sum(axis=0), weights=count)
-        return {"outcomes": self, "centres": centres, "taste_variance": float(variance)}
+        return {"outcomes": self, "centres": centres, "taste_variance": max(float(variance), 1e-9)}
 
 
 class _Totals(NamedTuple):
@@ -178,16 +188,32 @@ class GradedFit:
         return np.linalg.inv(self.totals.shared[:, :-1] + np.diag(self.priors[1] + 1e-9) - taken)
 
     def estimated_spreads(self) -> np.ndarray:
-        """Fellner and Schall's update: the effects' sum of squares over their effective number."""
-        effective = (1 - diagonals(self.own_covariance) * self.priors[0]).sum(axis=0)
-        return np.sqrt(
-            ((self.own**2).sum(axis=0) + 2 * _FIRST_SPREADS[: len(effective)] ** 2) / (effective + 2)
-        )
+        """By Fellner and Schall's update: the effects' sum of squares over their effective number.
+
+        It is slow to settle, so it is repeated on the likelihood's quadratic, which takes no pass over the rows.
+        """
+        size, spreads = self.own.shape[1], self.spreads
+        information = self.totals.own[..., :size]
+        evidence = self.totals.own[..., -1:] + information @ self.own[..., None]
+        for _ in range(_SPREAD_STEPS):
+            covariance = np.linalg.inv(information + np.diag(spreads**-2))
+            squares = ((covariance @ evidence)[..., 0] ** 2).sum(axis=0) + 2 * _FIRST_SPREADS[:size] ** 2
+            spreads = np.sqrt(squares / ((1 - diagonals(covariance) / spreads**2).sum(axis=0) + 2))
+        return spreads
 
     def with_spreads(self, spreads: np.ndarray) -> "GradedFit":
+        """At their best values, the item effects would let ρ make them look small. So their doubt is spread
+        over each item's rows, which averages the likelihood over it at no cost (a variational fit).
+        """
         fit = replace(self, spreads=spreads)
         fit.totals = self.totals
-        return fit
+        if not self.has_response:
+            return fit
+        item, sizes = self.outcomes.item, np.bincount(self.outcomes.item)
+        place = np.arange(len(item)) - (sizes.cumsum() - sizes)[item]
+        signs = _SIGNS[place % 4] * (place < sizes[item] // 2 * 2)[:, None]
+        blur = (np.linalg.cholesky(fit.own_covariance)[item] @ signs[..., None])[..., 0]
+        return replace(fit, outcomes=replace(self.outcomes, blur=blur))
 
     def solve(self, own_scores: np.ndarray, shared_scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The change in the parameters that these scores call for."""
@@ -196,7 +222,7 @@ class GradedFit:
 
     def expected(self, tastes: Mixture) -> Expected:
         """Among users with these tastes, who all rate."""
-        chances, slopes = self._grade_chances(slice(None), tastes, np.zeros(1))
+        chances, slopes = self._grade_chances(slice(None), self.own[:, 0], tastes, np.zeros(1))
         by_quality, *by_shared = self.grades @ slopes
         loadings = -by_quality[:, None] * self.pull[:, 0]
         loadings[:, : len(by_shared)] += np.transpose(by_shared)
@@ -253,12 +279,12 @@ class GradedFit:
         return (self.outcomes[start : start + size] for start in range(0, len(self.outcomes.item), size))
 
     def _grade_chances(
-        self, item: np.ndarray | slice, tastes: Mixture, x: np.ndarray
+        self, item: np.ndarray | slice, quality: np.ndarray, tastes: Mixture, x: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """By grade and row, with their derivatives in Q, β, γ and the cut points."""
         (slope, by_score), count = self.slopes, len(self.grades) - 1
         weights, means, variances = (part[:, None] for part in tastes)
-        quality, means, x = self.own[item, 0], means - self.centres[0, item], x - self.centres[1, item]
+        means, x = means - self.centres[0, item], x - self.centres[1, item]
         spread = np.sqrt(1 + slope**2 * (variances - self.taste_variance))
         widening = slope * (variances - self.taste_variance) / spread
         z = (self.shared[2 : 2 + count, None] - (quality + slope * means + by_score * x)) / spread
@@ -275,13 +301,14 @@ class GradedFit:
 
     def _chances(self, rows: Outcomes) -> tuple[np.ndarray, np.ndarray]:
         """By outcome and row, with their derivatives in the item's own parameters and then the shared ones."""
-        chances, slopes = self._grade_chances(rows.item, rows.tastes, rows.surprise)
+        own = self.own[rows.item] + (0 if rows.blur is None else rows.blur)
+        chances, slopes = self._grade_chances(rows.item, own[:, 0], rows.tastes, rows.surprise)
         if not self.has_response:
             return chances, slopes
         basis = response_basis(len(self.grades))[0]
         rates = self.response_rates[:, None]
         slopes = np.concatenate([slopes * rates, basis.T[..., None] * (chances * rates * (1 - rates))])
-        chances, eagerness = chances * rates, np.exp(self.own[rows.item, 1])
+        chances, eagerness = chances * rates, np.exp(own[:, 1])
         rated = chances.sum(axis=0)
         # With the odds of a rating times e^u, the chances of the grades are these times e^u / total.
         total, by_rated = 1 + rated * (eagerness - 1), slopes.sum(axis=1, keepdims=True)
@@ -325,15 +352,15 @@ class GradedFit:
 
 
 def fit_graded(
-    outcomes: Outcomes, grades: np.ndarray, near: GradedFit | None = None, tolerance: float = 1e-3
+    outcomes: Outcomes, grades: np.ndarray, near: GradedFit | None = None, tolerance: float = 1e-2
 ) -> GradedFit:
     """`near` is a fit to like outcomes, to start from."""
     fit = _start(outcomes, grades) if near is None else _start_near(outcomes, near)
     for step in range(_MOST_STEPS):
-        is_settled = near is not None or step > 20
-        if not is_settled and step >= 2:
+        is_settled = near is not None or step > 10
+        if not is_settled and (step >= 2 or fit.has_response):
             spreads = fit.estimated_spreads()
-            if not (is_settled := bool(np.abs(np.log(spreads / fit.spreads)).max() < 0.02)):
+            if not (is_settled := bool(np.abs(np.log(spreads / fit.spreads)).max() < 0.05) and step >= 2):
                 fit = fit.with_spreads(spreads)
         own_scores = fit.totals.own[..., -1] - fit.priors[0] * fit.own
         shared_scores = fit.totals.shared[:, -1] - fit.priors[1] * fit.shared
@@ -354,8 +381,9 @@ def fit_graded(
 
 
 def _start(outcomes: Outcomes, grades: np.ndarray) -> GradedFit:
-    """From the grades' normal scores, with no effect of taste."""
+    """From the grades' normal scores, with a middling effect of taste."""
     item, grade, count = outcomes.item, outcomes.grade, outcomes.count
+    typical = outcomes.typical()
     *counts, unrated = np.bincount(grade, count, len(grades) + 1)
     below = np.cumsum(counts) / sum(counts)
     scores, rated = (
@@ -363,17 +391,21 @@ def _start(outcomes: Outcomes, grades: np.ndarray) -> GradedFit:
         grade < len(grades),
     )
     quality = np.bincount(item, count * scores[grade]) / (np.bincount(item, count * rated) + 1)
-    shared = np.concatenate([[0, 0], special.ndtri(below[:-1]) * np.hypot(1, quality.std())])
+    shared = np.concatenate(
+        [
+            [min(1, typical["taste_variance"] ** -0.5), 0],
+            special.ndtri(below[:-1]) * np.hypot(1, quality.std()),
+        ]
+    )
     own = quality[:, None]
     if unrated:
         own = np.column_stack([quality, 0 * quality])
         shared = np.append(shared, np.log(sum(counts) / unrated) * np.eye(len(grades))[0])
-    return GradedFit(
-        **outcomes.typical(), grades=grades, own=own, shared=shared, spreads=_FIRST_SPREADS[: own.shape[1]]
-    )
+    return GradedFit(**typical, grades=grades, own=own, shared=shared, spreads=_FIRST_SPREADS[: own.shape[1]])
 
 
 def _start_near(outcomes: Outcomes, near: GradedFit) -> GradedFit:
+    outcomes = replace(outcomes, blur=near.outcomes.blur)
     fit = replace(near, **outcomes.typical(), shared=near.shared.copy(), converged=False)
     fit.shared[0] *= np.sqrt(near.taste_variance / fit.taste_variance)
     return fit

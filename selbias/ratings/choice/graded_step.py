@@ -45,7 +45,8 @@ class GradedStep:
             tastes,
             surprise[slates.chosen[self.visits]],
         )
-        self.fit = fit_graded(outcomes, grades, near, 1e-3 if near is None else 0.1)
+        # The other family shows only how far off the level might be, so a rough fit will do.
+        self.fit = fit_graded(outcomes, grades) if near is None else fit_graded(outcomes, grades, near, 4)
 
         # Over all users, what the score knows of them spreads the latent value too.
         (slope, by_score), shown = self.fit.slopes, np.bincount(slates.item)
