@@ -1,7 +1,7 @@
 """Which estimator answers a log: take the best estimator that the columns and the checks allow."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
@@ -73,6 +73,8 @@ class _Candidate:
     """Whether it corrects less than those before it."""
     caveat: str = ""
     """What it leaves uncorrected as a fallback, if its result does not say."""
+    applies: Callable[[], bool] = lambda: True
+    """Asked only when its turn comes, since it may read the log."""
 
     @property
     def name(self) -> str:
@@ -160,6 +162,8 @@ def _best(source: Source, settings: Mapping[str, Any], given: set[str]) -> tuple
     for candidate in _granting(candidates, given, wishes):
         if runner_up is not None and candidate.is_fallback:
             break
+        if not candidate.applies():
+            continue
         try:
             result = candidate.fit(source, settings)
         except AssumptionError as refusal:
@@ -180,11 +184,11 @@ def _best(source: Source, settings: Mapping[str, Any], given: set[str]) -> tuple
 
 def _granting(candidates: list[_Candidate], given: set[str], wishes: set[str]) -> list[_Candidate]:
     """The candidates from the first that takes all the user's `wishes` on. It must correct no less for it."""
-    best = candidates[0]
     if not (unused := given.difference(*(candidate.takes for candidate in candidates))):
         for position, candidate in enumerate(candidates):
             if wishes <= candidate.takes and (position == 0 or not candidate.is_fallback):
                 return candidates[position:]
+    best = next(candidate for candidate in candidates if candidate.applies())
     raise ValueError(
         f"{best.name} does not use {_spelt(unused or wishes - best.takes)}. Leave that out, or choose "
         f"another estimator (--estimator). This one was tried first because {best.why}."
@@ -263,14 +267,11 @@ def _rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[
     elif has("rank"):
         for_slates = ("event", "score", "chosen", "position")
         yield _Candidate(BernoulliDebiaser, "the log has the rank of each choice", ignores=for_slates)
-    # Random ratings show the level with less to assume.
-    if not has("randomized", "user") and (share := _unrated_share(source, settings)) > _MANY_UNRATED:
-        yield _Candidate(
-            ResponseDebiaser,
-            f"{share:.0%} of the rows have no rating",
-            is_fallback=True,
-            caveat=_AMONG_BUYERS,
-        )
+    # Items that were only shown have no rating either. And random ratings show the level with less to assume.
+    wants_crossed = not settings.keys().isdisjoint({"user_features", "item_features", "popularity"})
+    if not (has("chosen") or has("randomized", "user") or wants_crossed):
+        why, applies = "many of the rows have no rating", partial(_has_many_unrated, source, settings)
+        yield _Candidate(ResponseDebiaser, why, is_fallback=True, caveat=_AMONG_BUYERS, applies=applies)
     if has("user"):
         why = "the log says who rated, and has no usable feedback, slates or ranks"
         yield _Candidate(CrossedEffectsEstimator, why + _lacking(source, settings), is_fallback=True)
@@ -278,10 +279,10 @@ def _rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[
     yield _Candidate(NaiveMean, why + _lacking(source, settings), is_fallback=True)
 
 
-def _unrated_share(source: Source, settings: Mapping[str, Any]) -> float:
+def _has_many_unrated(source: Source, settings: Mapping[str, Any]) -> bool:
     rating = source.field(settings.get("rating", "rating"), "rating", "rating", settings.get("missing"))
     rated, unrated = Reader(source, {"rating": rating}).reduce(_rated_and_not, add, "Counting ratings")
-    return unrated / max(rated + unrated, 1)
+    return unrated > _MANY_UNRATED * (rated + unrated)
 
 
 def _rated_and_not(rows: Rows) -> list[int]:

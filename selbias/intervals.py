@@ -43,7 +43,7 @@ def rate_interval(rates: np.ndarray, trials: np.ndarray, tail: float) -> tuple[n
 def trials_for(
     estimates: np.ndarray, variances: np.ndarray, dof: np.ndarray, scale: tuple[float, float]
 ) -> np.ndarray:
-    """The trials of a rate with the same place on the scale and the same precision (Korn and Graubard, 1998)."""
+    """The trials of a rate with the same place on the scale and precision (Korn and Graubard, 1998)."""
     spread = (estimates - scale[0]) * (scale[1] - estimates)
     return (spread / variances.clip(1e-300) * (critical_value(0.05) / critical_value(0.05, dof)) ** 2).clip(
         1e-3, 1e15

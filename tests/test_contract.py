@@ -26,12 +26,19 @@ CASES = {
         sb.Joint2SLS(**COLUMNS, cluster="shop"),
         lambda: bandit().log.assign(shop=np.arange(3000) % 200),
     ),
+    "stars": (sb.BernoulliDebiaser(), lambda: market(cuts=sb.simulate.STARS).log),
+    "response": (sb.ResponseDebiaser(), lambda: sb.simulate.orders(20, 20_000, seed=0).log),
     "slates": (sb.BernoulliDebiaser(), lambda: market().slates),
     "item p": (sb.BernoulliDebiaser(p="item"), lambda: market().slates),
     "choice": (sb.ChoiceDebiaser(), lambda: impressions().slates),
+    "graded choice": (
+        sb.ChoiceDebiaser(),
+        lambda: impressions(cuts=(0, 1, 2, 3), response=(0.3, 0.2, 0.3, 0.5, 0.8)).slates,
+    ),
     "crossed": (sb.CrossedEffectsEstimator(), lambda: sb.simulate.panel(seed=0).log),
 }
-MERGEABLE = list(CASES)[:7]
+MERGEABLE = list(CASES)[:9]
+GRADED = ("stars", "response", "graded choice")
 
 
 @pytest.fixture(params=CASES)
@@ -79,6 +86,7 @@ def test_results_are_frozen_and_come_back_whole(case, tmp_path):
         pd.testing.assert_frame_equal(copy.checks, result.checks)
 
 
+@pytest.mark.parametrize("case", [name for name in CASES if name not in GRADED], indirect=True)
 def test_outcomes_far_from_zero_keep_their_errors(case):
     estimator, log, result = case
     shifted = {name: log[name] + 1e9 for name in ("rating", "feedback", "reward") if name in log}
@@ -87,6 +95,7 @@ def test_outcomes_far_from_zero_keep_their_errors(case):
     assert far.checks["status"].tolist() == result.checks["status"].tolist()
 
 
+@pytest.mark.parametrize("case", [name for name in CASES if name not in GRADED[1:]], indirect=True)
 def test_a_finding_opens_with_what_is_not_corrected(case):
     estimator, log, _ = case
     outcome = "rating" if "rating" in log else "reward"

@@ -61,7 +61,7 @@ def test_a_stored_file_that_lacks_a_key_says_so(stored, tmp_path):
 
 
 def test_running_out_of_memory_is_said(monkeypatch, tmp_path):
-    def exhausted(*_):
+    def exhausted(*_, **__):
         raise MemoryError
 
     monkeypatch.setattr("selbias.analysis.analyze", exhausted)

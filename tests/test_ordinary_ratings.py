@@ -47,9 +47,14 @@ def test_the_default_bonus_covers_where_the_log_measures_it_loosely(bonus, rows)
 @pytest.mark.parametrize("cuts", [STARS, THUMBS])
 @pytest.mark.parametrize(
     ("draw", "estimator"),
-    [(ordinary.fans, sb.BernoulliDebiaser()), (ordinary.shelves, sb.ChoiceDebiaser())],
+    [
+        (ordinary.fans, sb.BernoulliDebiaser(scale="continuous")),
+        (ordinary.shelves, sb.ChoiceDebiaser(scale="continuous")),
+    ],
 )
-def test_graded_ratings_widen_the_intervals_to_about_the_error_they_leave(cuts, draw, estimator):
+def test_a_straight_line_through_grades_widens_the_intervals_to_about_the_error_it_leaves(
+    cuts, draw, estimator
+):
     tables = [
         estimator.fit(run.log).to_frame().assign(truth=run.truth)
         for run in map(partial(draw, cuts=cuts), range(12))

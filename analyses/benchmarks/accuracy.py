@@ -540,6 +540,31 @@ def ordinary_logs() -> None:
         ("ranks in thumbs", ordinary.fans, {"cuts": thumbs}, ranks, 300),
         ("slates in stars", ordinary.shelves, {"cuts": stars}, choices, 200),
         ("slates in thumbs", ordinary.shelves, {"cuts": thumbs}, choices, 200),
+        (
+            "slates in stars, the keen rate more",
+            ordinary.shelves,
+            {"cuts": stars, "response": ordinary.KEEN},
+            choices,
+            200,
+        ),
+        (
+            "slates in stars, a long tail of 700 items",
+            ordinary.shelves,
+            {"cuts": stars, "items": 700, "tail": 1},
+            choices,
+            50,
+        ),
+        *(
+            (f"purchases, {name}", ordinary.purchases, settings, sb.ResponseDebiaser(), 500)
+            for name, settings in {
+                "the keen rate more": {},
+                "all rate alike": {"response": (0.2,) * 5},
+                "in thumbs": {"response": (0.1, 0.3)},
+                "only 4 and 5 stars are often rated": {"response": (0.05, 0.05, 0.05, 0.3, 0.3)},
+                "20 items": {"items": 20},
+                "sales drive response": {"fame": -0.4},
+            }.items()
+        ),
         ("slates, items that divide opinion", ordinary.shelves, {"divisive": 0.2}, choices, 200),
         ("slates, a long tail of 700 items", ordinary.shelves, {"items": 700, "tail": 1}, choices, 50),
         ("1 to 12 stars an item", ordinary.catalogue, {}, sb.NaiveMean(), 50),

@@ -11,6 +11,8 @@ from scipy import special
 
 STARS, THUMBS = (-1.5, -0.9, -0.2, 0.5), (0.0,)
 """The values at which one grade gives way to the next."""
+KEEN = (0.15, 0.07, 0.08, 0.2, 0.45)
+"""The chance of rating at each of five stars."""
 
 
 class Run(NamedTuple):
@@ -60,6 +62,7 @@ def shelves(
     visits: int = 12_000,
     divisive: float = 0.0,
     tail: float = 0.0,
+    response: tuple[float, ...] | None = None,
 ) -> Run:
     """One choice among four under normal tastes, whose spread differs by item if `divisive`."""
     random = np.random.default_rng(seed)
@@ -69,9 +72,35 @@ def shelves(
     score, taste = random.normal(quality[item], 0.8), random.normal(0, spread[item])
     chosen = (score + taste).argmax(axis=1)[:, None] == np.arange(4)
     rating = np.where(chosen, graded(random.normal(quality[item] + 0.8 * taste, 0.5), cuts), np.nan)
+    if response is not None:
+        grade = np.nan_to_num(rating, nan=1).astype(int) - (len(response) > 2)
+        rating[random.random(rating.shape) > np.array(response)[grade]] = np.nan
     columns = {"item": item, "score": score, "chosen": chosen, "rating": rating}
     log = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
     return Run(log.assign(event=log.index // 4), mean_grade(quality, np.hypot(0.8 * spread, 0.5), cuts))
+
+
+def purchases(
+    seed: int,
+    response: tuple[float, ...] = KEEN,
+    items: int = 150,
+    rows: int = 150_000,
+    wobble: float = 0.15,
+    fame: float = 0.0,
+    spread: float = 0.5,
+) -> Run:
+    """Buyers rate by their grade. With `fame`, response is also a power of sales, which go with quality."""
+    random, cuts = np.random.default_rng(seed), STARS if len(response) > 2 else THUMBS
+    quality = random.normal(0, spread, items)
+    sales = random.lognormal(quality, 0.6)
+    item = random.choice(items, rows, p=sales / sales.sum())
+    # Logistic noise, so that nothing here is the probit of the graded model.
+    grade = np.searchsorted(cuts, random.logistic(quality[item], 0.5))
+    chance = np.array(response)[grade] * (random.lognormal(0, wobble, items) * sales**fame)[item]
+    log = pd.DataFrame(
+        {"item": item, "rating": np.where(random.random(rows) < chance, grade + (len(cuts) > 1), np.nan)}
+    )
+    return Run(log, pd.Series(sum(special.expit((quality - cut) / 0.5) for cut in cuts) + (len(cuts) > 1)))
 
 
 def catalogue(seed: int, cuts: tuple[float, ...] | None = STARS) -> Run:

@@ -85,7 +85,7 @@ class Grades:
         has_grades = self.values is not None and len(self.values) > 1
         if setting == "graded" and not has_grades:
             raise LogError(
-                f'scale="graded" needs ratings that take 2 to {_MOST_GRADES} values, in steps of 0.05 or more.'
+                f'scale="graded" needs ratings that take 2 to {_MOST_GRADES} values, in steps of 0.05.'
             )
         return has_grades and (setting == "graded" or (setting == "auto" and self.scale != UNBOUNDED))
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from selbias.checks import note
-from selbias.errors import AssumptionError
+from selbias.errors import AssumptionError, LogError
 from selbias.estimator import RatingEstimator
 from selbias.intervals import trials_for
 from selbias.logs.columns import Field
@@ -109,9 +109,11 @@ def _sums(rows: Rows) -> tuple[np.ndarray, dict[str, Any]]:
 
 def _counts(sums: ItemMoments) -> tuple[np.ndarray, np.ndarray]:
     """The grades, and each item's rows by grade, with the unrated ones last."""
+    if not sums.grades.rows:
+        raise LogError("No row of the log has a rating.")
     if sums.grades.values is None or len(sums.grades.values) < 2:
         raise AssumptionError(
-            "ResponseDebiaser needs ratings that take 2 to 21 values, such as stars or thumbs. Round finer ones."
+            "ResponseDebiaser needs ratings that take 2 to 21 values, such as stars. Round finer ones."
         )
     if sums.grades.rows == sums.nobs:
         raise AssumptionError(

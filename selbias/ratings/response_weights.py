@@ -86,7 +86,7 @@ def fit_weights(counts: np.ndarray, grades: np.ndarray) -> Weights:
 
 
 def _instruments(counts: np.ndarray, grades: np.ndarray, popularity: np.ndarray) -> np.ndarray:
-    """By item and a row's outcome: the mean of the item's other ratings, its square, their spread, and more."""
+    """By item and a row's outcome: 1, popularity, and the other ratings' mean, its square and spread."""
     overall = counts[:, :-1].sum(axis=0)
     scores = grades - np.average(grades, weights=overall)
     scores /= np.sqrt(np.average(scores**2, weights=overall))
@@ -121,12 +121,12 @@ def _check_wobble(wobble: float, squares: np.ndarray, noise: np.ndarray) -> Chec
     return judge(
         "response follows the rating",
         wobble,
-        chi2_tail(squares[noise < 1].sum(), np.count_nonzero(noise < 1)),
+        chi2_tail(squares[noise < 1].sum(), (noise < 1).sum()),
         wobble > _MOST_WOBBLE,
         f"Beyond what their grades explain, items' response rates differ by about {wobble:.0%}.",
         f"Items' response rates differ by about {wobble:.0%} beyond what their grades explain, so something "
         f"other than the rating drives who rates. {_ADVICE}",
-        powered=has_power((1 / (noise + _MOST_WOBBLE**2))[noise < 1].sum(), np.count_nonzero(noise < 1)),
+        powered=has_power((1 / (noise + _MOST_WOBBLE**2))[noise < 1].sum(), (noise < 1).sum()),
     )
 
 

@@ -32,7 +32,7 @@ class ResponseResult(RatingResult):
         return by_grade(self.response)
 
     def weights(self, log: Log) -> pd.Series:
-        """For each row of `log`, the buyers that it stands for: 1 / its response rate, or 0 if it is unrated."""
+        """For each row of `log`, the buyers that it stands for: 1 / response rate, or 0 if unrated."""
         grades, rates = np.array([*self.response.items()]).T
 
         def fields(source: Source) -> dict[str, Field]:
@@ -53,8 +53,8 @@ class ResponseResult(RatingResult):
         """How the level and the ranking move if response is tied to quality for reasons besides the grade.
 
         A tie of 2 has an item at the top of the scale rated twice as often as one at the bottom, among buyers
-        who would give the same grade. The fit takes it as 1. The columns are the mean estimate, its change, the
-        rank correlation with the fit's own estimates, and the share of the `top` items that stay there.
+        who would give the same grade. The fit takes it as 1. The columns are the mean estimate, its change,
+        the rank correlation with the fit's own estimates, and the share of the `top` items that stay there.
         """
         if top < 1 or not all(0 < tie < np.inf for tie in ties):
             raise ValueError(f"ties must be positive factors and top at least 1, not {ties!r} and {top!r}.")

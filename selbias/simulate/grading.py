@@ -48,4 +48,5 @@ class Grading:
 
     def expected(self, means: np.ndarray, spread: np.ndarray | float) -> np.ndarray:
         """The mean grade of normal values."""
-        return self.lowest + sum(special.ndtr((means - cut) / np.maximum(spread, 1e-12)) for cut in self.cuts)
+        above = special.ndtr((means - self.cuts[:, None]) / np.maximum(spread, 1e-12))
+        return self.lowest + above.sum(axis=0)

@@ -20,8 +20,12 @@ def item_means(rows: int, estimator: str) -> Calls:
     log = market(rows).log
     return {
         "selbias": lambda: getattr(sb, estimator)().fit(log),
-        "pandas": lambda: log.groupby("item")["rating"].agg(["mean", "sem"]),
+        "pandas": partial(by_pandas, log),
     }
+
+
+def by_pandas(log: pd.DataFrame) -> pd.DataFrame:
+    return log.groupby("item")["rating"].agg(["mean", "sem"])
 
 
 def bernoulli_slates(visits: int, p: str) -> Calls:
@@ -117,12 +121,58 @@ def choice(visits: int, items: int, whole: bool, with_peer: bool = True) -> Call
     return calls
 
 
+def in_stars(log: pd.DataFrame) -> pd.DataFrame:
+    return log.assign(rating=pd.qcut(log["rating"], 5, labels=False) + 1)
+
+
+def graded_slates(visits: int, items: int) -> Calls:
+    log = impressions(visits, items)
+    return {
+        "selbias": partial(sb.ChoiceDebiaser().fit, in_stars(log)),
+        "continuous": partial(sb.ChoiceDebiaser().fit, log),
+    }
+
+
+def graded_step(rows: int, items: int) -> Calls:
+    from statsmodels.miscmodels.ordinal_model import OrderedModel
+
+    from selbias.ratings.graded.fitting import fit_graded
+    from selbias.ratings.graded.outcomes import Mixture, Outcomes
+
+    random = np.random.default_rng(2)
+    item, taste = np.sort(random.integers(items, size=rows)), random.normal(size=rows)
+    grade = np.searchsorted([-1, 0, 0.7, 1.5], random.normal(random.random(items)[item] + 0.8 * taste))
+    known = Mixture(np.ones((1, 1)), taste[None], np.zeros((1, 1)))
+    outcomes, columns = (
+        Outcomes(item, grade, np.ones(rows), known, 0 * taste),
+        np.c_[taste, np.eye(items)[item, 1:]],
+    )
+    return {
+        "selbias": partial(fit_graded, outcomes, np.arange(5.0)),
+        "OrderedModel": lambda: OrderedModel(grade, columns).fit(
+            method="lbfgs", disp=False, skip_hessian=True
+        ),
+    }
+
+
+def graded_ranks(rows: int) -> Calls:
+    log = market(rows, cuts=sb.simulate.STARS).log
+    return {"selbias": partial(sb.BernoulliDebiaser().fit, log), "pandas": partial(by_pandas, log)}
+
+
+def response(rows: int) -> Calls:
+    log = sb.simulate.orders(1000, rows, seed=11).log
+    return {"selbias": partial(sb.ResponseDebiaser().fit, log), "pandas": partial(by_pandas, log)}
+
+
 CASES = {
     **{
         f"{name}, {label} rows": partial(item_means, rows, name)
         for name in ("NaiveMean", "BernoulliDebiaser", "RelativeFeedbackEstimator")
         for label, rows in (("10,000", 10**4), ("10M", 10**7))
     },
+    "BernoulliDebiaser, 10M rows in stars": partial(graded_ranks, 10**7),
+    "ResponseDebiaser, 10M rows": partial(response, 10**7),
     "BernoulliDebiaser, 1,000 slates of 50": partial(bernoulli_slates, 1000, "common"),
     "BernoulliDebiaser, 200,000 slates of 50": partial(bernoulli_slates, 200_000, "common"),
     'BernoulliDebiaser(p="item"), 200,000 slates of 50': partial(bernoulli_slates, 200_000, "item"),
@@ -135,4 +185,7 @@ CASES = {
     "Gumbel choice step, 30,000 visits, 25 items": partial(choice, 30_000, 25, False),
     "ChoiceDebiaser, 30,000 visits, 25 items": partial(choice, 30_000, 25, True, False),
     "ChoiceDebiaser, 1M visits, 10,000 items": partial(choice, 10**6, 10_000, True, False),
+    "Graded step, 30,000 ratings, 25 items": partial(graded_step, 30_000, 25),
+    "ChoiceDebiaser in stars, 30,000 visits, 25 items": partial(graded_slates, 30_000, 25),
+    "ChoiceDebiaser in stars, 1M visits, 10,000 items": partial(graded_slates, 10**6, 10_000),
 }

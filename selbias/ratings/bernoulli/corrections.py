@@ -12,7 +12,9 @@ from selbias.logs.grades import grade_table
 from selbias.logs.moments import pooled
 from selbias.ratings.bernoulli.likes import Likes
 from selbias.ratings.bernoulli.rank_gap import FEEDBACK_FACTOR, Bonus, Gap
-from selbias.ratings.graded import Mixture, Outcomes, fit_graded
+from selbias.ratings.graded.fitting import fit_graded
+from selbias.ratings.graded.misfit import misfit
+from selbias.ratings.graded.outcomes import Mixture, Outcomes
 from selbias.ratings.means import Means, item_means
 from selbias.ratings.scale import bend, check_bend
 from selbias.results.shared_errors import SharedErrors
@@ -83,7 +85,7 @@ def by_grades(likes: Likes) -> Corrected:
             (moved.own - fit.totals.own)[..., -1], (moved.shared - fit.totals.shared)[:, -1]
         )
         from_p.append(1e4 * (plain.slopes * (own + fit.pull @ shared)[:, 0] + plain.loadings @ shared))
-    (scatter, share, fit_check), naive = fit.misfit(), table.sum(axis=1) @ grades / counts
+    (scatter, share, fit_check), naive = misfit(fit), table.sum(axis=1) @ grades / counts
     from_model = plain.loadings @ np.linalg.cholesky(fit.shared_covariance * scatter) * FEEDBACK_FACTOR
     loadings = np.column_stack([from_model, *from_p, share * (naive - plain.values)])
     shared_variances = (loadings**2).sum(axis=1)

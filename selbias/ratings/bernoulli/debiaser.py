@@ -41,8 +41,8 @@ class BernoulliDebiaser(RatingEstimator[BernoulliResult]):
         ratings bear that out, and estimated if they are grades or measure it loosely. A log that cannot
         tell it from 0 is refused unless you state it.
     scale
-        "auto" fits the graded model to stars or thumbs, unless you state the `bonus`. "graded" and "continuous"
-        force the choice.
+        "auto" fits the graded model to stars or thumbs, unless you state the `bonus`. "graded" and
+        "continuous" force the choice.
     item, rating, rank
         Column names of a rating log. Rank 1 is the top.
     event, score, chosen, position

@@ -41,7 +41,7 @@ class Likes:
     """What the choices say about who liked what."""
 
     log: ItemMoments
-    """`moments[item, at_top]` are those of (rating, chance that the choice was liked). `others` counts the grades."""
+    """`moments[item, at_top]` are those of (rating, chance of a like). `others` counts the grades."""
     loadings: np.ndarray
     """How each item's mean chance moves with the independent errors, a column each, in the estimates of p."""
     top_error: float

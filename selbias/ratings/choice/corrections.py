@@ -9,6 +9,7 @@ from selbias.ratings.choice.control_function import ControlFunction
 from selbias.ratings.choice.doubts import family_doubt
 from selbias.ratings.choice.errors import Errors
 from selbias.ratings.choice.graded_step import GradedStep
+from selbias.ratings.graded.misfit import misfit
 from selbias.ratings.scale import bend, check_bend
 
 
@@ -44,7 +45,7 @@ def graded_step(control: ControlFunction, other: ControlFunction) -> RatingStep:
     step = GradedStep(control, with_response)
     (doubt, check), (scatter, share, fit_check) = (
         family_doubt(step, GradedStep(other, with_response, step.fit)),
-        step.fit.misfit(),
+        misfit(step.fit),
     )
     response = (
         dict(zip(step.fit.grades.tolist(), step.fit.response_rates.tolist(), strict=True))

@@ -37,8 +37,9 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
     2. Compute m = E[taste for the item | it was chosen]. An unlikely choice reveals a strong taste.
     3. Regress ratings on item constants and m. The constants are the qualities.
 
-    On stars or thumbs, step 3 is an ordered probit over the whole law of that taste, and quality is the expected
-    grade. If over 5% of the choices are unrated, it also estimates who bothers to rate, and corrects for that.
+    On stars or thumbs, step 3 is an ordered probit over the whole law of that taste, and quality is the
+    expected grade. If over 5% of the choices are unrated, it also estimates who bothers to rate, and corrects
+    for that.
 
     Parameters
     ----------

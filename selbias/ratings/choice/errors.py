@@ -35,7 +35,7 @@ class Influence(NamedTuple):
     by_choice: list[np.ndarray]
     """The gradients of the first shared parameters in the choice coefficients."""
     priors: Sequence[tuple[np.ndarray, np.ndarray]] = ()
-    """Sets of further independent errors: their own parts, one for each item or none, and their shared parts."""
+    """Further independent errors: their own parts, one for each item or none, and their shared parts."""
 
 
 @dataclass(frozen=True)

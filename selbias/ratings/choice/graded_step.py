@@ -10,10 +10,13 @@ from selbias.logs.grades import nearest
 from selbias.ratings.choice.control_function import ControlFunction
 from selbias.ratings.choice.errors import Errors, Influence, sandwich
 from selbias.ratings.choice.model import ChoiceFit
-from selbias.ratings.graded import GradedFit, Mixture, Outcomes, RowInfluence, fit_graded
+from selbias.ratings.graded.fitting import fit_graded
+from selbias.ratings.graded.model import GradedFit, RowInfluence
+from selbias.ratings.graded.outcomes import Mixture, Outcomes
 from selbias.ratings.means import Means
 
-# The centred Gumbel law as three normals, by least squares on its distribution function, which is within 0.01.
+# The centred Gumbel law as three normals, by least squares on its distribution function, which is within
+# 0.01.
 _GUMBEL = Mixture(
     *np.array([[0.456, 0.453, 0.091], [-0.848, 0.417, 2.165], [0.381, 0.884, 2.584]])[..., None]
 )
@@ -122,7 +125,7 @@ class GradedStep:
 
 
 def _given_choice(choice: ChoiceFit, visits: np.ndarray) -> Mixture:
-    """A Gumbel taste keeps its law, shifted by m. A normal one becomes two normals with the same three moments."""
+    """A Gumbel taste keeps its law, shifted by m. A normal one becomes two normals with its three moments."""
     mean, spread = choice.at.taste[visits], choice.at.taste_scale[visits]
     if choice.family == "gumbel":
         return _GUMBEL._replace(means=_GUMBEL.means + mean)

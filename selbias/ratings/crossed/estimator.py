@@ -8,6 +8,7 @@ import numpy as np
 from selbias.checks import Check, check_converged, note
 from selbias.estimator import RatingEstimator, as_list
 from selbias.logs.columns import Field
+from selbias.logs.grades import Grades
 from selbias.logs.sources import Log, Source, open_log
 from selbias.ratings.crossed.mixed_model import CrossedFit
 from selbias.ratings.crossed.panel import read_panel
@@ -72,7 +73,7 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
         quality = (mean + for_average_user @ fit.coefficients + fit.effects)[product]
         exposure = (for_average_user - fit.effect_loadings)[product]
         from_terms = ((exposure @ fit.coefficient_covariance) * exposure).sum(axis=1)
-        errors = np.sqrt(fit.effect_variances[product] + from_terms)
+        errors = np.sqrt(fit.effect_variances[product] * _unevenness(quality, panel.grades) + from_terms)
 
         coefficients = dict(zip(terms.names.tolist(), fit.coefficients.tolist(), strict=True))
         counts, (by_user, by_item) = np.bincount(panel.item.codes), fit.variances[:2].tolist()
@@ -120,6 +121,14 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
 
     def _resampling_unit(self, source: Source) -> tuple[str, ...]:
         return (self.user,)
+
+
+def _unevenness(quality: np.ndarray, grades: Grades) -> np.ndarray | float:
+    """The model gives all ratings one variance, but thumbs vary more where their rate is nearer a half."""
+    if not grades.is_binary:
+        return 1.0
+    variances = ((quality - grades.scale[0]) * (grades.scale[1] - quality)).clip(1e-12)
+    return (variances / variances.mean()).clip(1)
 
 
 def _checks(randomized: int, mixed: bool, repeats: int, fit: CrossedFit) -> tuple[Check, ...]:

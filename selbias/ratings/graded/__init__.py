@@ -1,0 +1,1 @@
+"""The model of stars and thumbs that both debiasers share."""
