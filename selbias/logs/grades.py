@@ -109,7 +109,10 @@ def count_grades(item: Labels, cell: np.ndarray | int, cells: int, ratings: np.n
     if not values:
         return {}
     grades = np.array(sorted(values))
-    places = (item.codes * cells + cell) * len(grades) + nearest(grades, ratings)
+    # Looking a rating's place on the grid up is several times quicker than searching for it.
+    on_grid = nearest(grades, np.arange(-_PARTS * _LARGEST, _PARTS * _LARGEST + 1) / _PARTS)
+    places = on_grid.take((ratings * _PARTS + (_PARTS * _LARGEST + 0.5)).astype(np.intp))
+    places += (item.codes * cells + cell) * len(grades)
     counts = np.bincount(places, minlength=len(item.values) * cells * len(grades)).reshape(
         -1, cells, len(grades)
     )
