@@ -111,6 +111,13 @@ def test_ratings_that_all_agree_leave_an_interval():
     assert (table["upper"] - table["lower"] > 2 / table["n"]).all()
 
 
+@pytest.mark.parametrize("table", ["log", "slates"])
+def test_ratings_with_no_noise_are_not_taken_for_grades(table):
+    run = sb.simulate.marketplace([0.9, 0.5, 0.1], 5000, noise=0, seed=0)
+    result = sb.BernoulliDebiaser().fit(getattr(run, table))
+    np.testing.assert_allclose(result.params, run.truth, atol=0.04)
+
+
 def test_scores_that_know_the_user_are_allowed_for_and_if_they_drift_the_line_is_kept():
     known = partial(impressions, visits=10_000, score_noise=0, personalisation=0.5, cuts=(0, 1, 2, 3))
     steady, drifting = known(server="oracle"), known()

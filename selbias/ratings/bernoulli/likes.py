@@ -10,7 +10,7 @@ from selbias import limits
 from selbias.checks import Check, check_converged, note
 from selbias.errors import LogError
 from selbias.logs.columns import Labels
-from selbias.logs.grades import count_grades
+from selbias.logs.grades import Grades, count_grades
 from selbias.logs.moments import group_moments
 from selbias.logs.ratings import ItemMoments, sum_by_item
 from selbias.logs.reader import Reader
@@ -77,7 +77,7 @@ def from_ranks(reader: Reader, n_items: int | None, bonus: float | None) -> Like
     observed = np.bincount(ranks - 1, counts, n_items)
     expected = counts.sum() * rank_chances(p, n_items)
     return Likes(
-        replace(log, moments=moments),
+        _unless_exact(replace(log, moments=moments)),
         top_error * moments[:, 1, 0, :1] / moments[:, :, 0, :1].sum(axis=1),
         top_error,
         np.array([p]),
@@ -138,7 +138,7 @@ def from_slates(slates: Slates, p_by_item: bool, bonus: float | None) -> Likes:
         slates.dropped,
     )
     return Likes(
-        log,
+        _unless_exact(log),
         loadings[:-1],
         float(np.linalg.norm(loadings[-1])),
         p,
@@ -160,6 +160,13 @@ def _fit_p(
         return -(Gap.of(moments).surprise(expected, bonus) ** 2) / 2
 
     return law.fit(evidence_from_ratings)
+
+
+def _unless_exact(log: ItemMoments) -> ItemMoments:
+    """Ratings that take few values only because they have no noise are no grades, and have no scale."""
+    below = log.moments[log.moments[:, 0, 0, 0] > 1, 0]
+    is_exact = below[:, 0, 0].sum() > len(below) + 30 and below[:, 1, 1].sum() < 1e-9 < np.ptp(below[:, 0, 1])
+    return replace(log, grades=Grades(None, log.nobs)) if is_exact else log
 
 
 def _rank_sums(rows: Rows) -> tuple[np.ndarray, dict[str, Any]]:

@@ -24,6 +24,7 @@ from selbias.results import ChoiceResult
 from selbias.results.shared_errors import SharedErrors
 
 _ESTIMAND = "Each item's quality: its rating by a user of average taste, among those to whom it is shown."
+_MEAN_GRADE = "Each item's quality: its mean grade if everyone to whom it is shown had tried and rated it."
 _ASSUMES = "The level of the qualities assumes {} tastes; their differences less so."
 _RESPONSE = " Whether a user rates is assumed to depend on their grade, and not otherwise on their taste."
 _IF_STUCK = "Look for a column that gives the choice away, or set a larger penalty."
@@ -117,7 +118,7 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
         )
         result = ChoiceResult(
             estimator="ChoiceDebiaser",
-            estimand=_ESTIMAND,
+            estimand=_MEAN_GRADE if is_graded else _ESTIMAND,
             caveat=" ".join(filter(None, caveats)),
             assumes=_ASSUMES.format(control.choice.family) + _RESPONSE * bool(step.response),
             items=slates.items[ratings.estimated],

@@ -15,8 +15,7 @@ from selbias.ratings.graded.model import GradedFit, RowInfluence
 from selbias.ratings.graded.outcomes import Mixture, Outcomes
 from selbias.ratings.means import Means
 
-# The centred Gumbel law as three normals, by least squares on its distribution function, which is within
-# 0.01.
+# The centred Gumbel law as three normals, fitted to its distribution function to within 0.01.
 _GUMBEL = Mixture(
     *np.array([[0.456, 0.453, 0.091], [-0.848, 0.417, 2.165], [0.381, 0.884, 2.584]])[..., None]
 )
