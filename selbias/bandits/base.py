@@ -16,6 +16,7 @@ from selbias.logs.columns import Field
 from selbias.logs.sources import Log, Source, open_log
 
 _LISTS = ("exog", "endog", "instruments", "categorical")
+_ONE_EQUATION = "The coefficients of the reward on the covariates, over all rows."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,7 +116,7 @@ class BanditEstimator(Estimator[BanditResult]):
         settings: dict[str, Any] = vars(self) | lists | {"known": dict(self.known or {})}
         return {
             "estimator": type(self).__name__,
-            "estimand": self.estimand,
+            "estimand": self.estimand if self.arm is not None else _ONE_EQUATION,
             "left_out": left_out,
             "settings": {"estimator": type(self).__name__} | settings,
             "refit": type(self)(**settings).to_linearmodels,
