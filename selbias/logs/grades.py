@@ -62,22 +62,22 @@ class Grades:
     @property
     def scale(self) -> tuple[float, float]:
         """The lowest and the highest grade that could have been given."""
-        is_shown = self.rows >= _ROWS_THAT_SHOW_THE_SCALE or any(
-            self.values is not None and self.values <= set(own) for own in _THUMBS
-        )
-        return self.known_scale if is_shown else UNBOUNDED
+        return self.known_scale if self._thumbs or self.rows >= _ROWS_THAT_SHOW_THE_SCALE else UNBOUNDED
 
     @property
     def known_scale(self) -> tuple[float, float]:
         """The same however few the rows, for a model that takes them as grades."""
         if self.values is None:
             return UNBOUNDED
-        for thumbs in _THUMBS:
-            if self.values <= set(thumbs):
-                return thumbs
+        if thumbs := self._thumbs:
+            return thumbs
         # People who rate what they chose may never use the lowest grades.
         lowest, highest = min(self.values), max(self.values)
         return min(lowest, 1.0 if highest > 1 else 0.0), highest
+
+    @property
+    def _thumbs(self) -> tuple[float, float] | None:
+        return next((ends for ends in _THUMBS if self.values is not None and self.values <= set(ends)), None)
 
     def are_modelled(self, setting: str) -> bool:
         """Whether a debiaser with this `scale` setting takes the ratings as grades."""
@@ -98,9 +98,13 @@ def _if_few(counts: Counter[float]) -> frozenset[float] | None:
     return frozenset(counts) if len(counts) <= _MOST_GRADES else None
 
 
+def midpoints(grades: np.ndarray) -> np.ndarray:
+    return (grades[1:] + grades[:-1]) / 2
+
+
 def nearest(grades: np.ndarray, ratings: np.ndarray) -> np.ndarray:
     """Each rating's position among the `grades`, and one past the last where there is none."""
-    return np.where(np.isnan(ratings), len(grades), ((grades[1:] + grades[:-1]) / 2).searchsorted(ratings))
+    return np.where(np.isnan(ratings), len(grades), midpoints(grades).searchsorted(ratings))
 
 
 def count_grades(item: Labels, cell: np.ndarray | int, cells: int, ratings: np.ndarray) -> dict[float, Tally]:

@@ -46,7 +46,8 @@ class ResponseDebiaser(RatingEstimator[ResponseResult]):
 
     def fit(self, log: Log) -> ResponseResult:
         source = open_log(log)
-        sums = sum_by_item(Reader(source, self._fields(source)), _sums)
+        fields = self._fields(source)
+        sums = sum_by_item(Reader(source, fields), _sums)
         grades, counts = _counts(sums)
         weights = fit_weights(counts, grades)
 
@@ -87,7 +88,7 @@ class ResponseDebiaser(RatingEstimator[ResponseResult]):
             left_out=sums.dropped,
             response=dict(zip(grades.tolist(), (1 / w).tolist(), strict=True)),
             grade_counts=n,
-            columns={"rating": self.rating, "missing": list(self._fields(source)["rating"].missing or ())},
+            columns={"rating": self.rating, "missing": list(fields["rating"].missing or ())},
         )
         return self._checked(result)
 

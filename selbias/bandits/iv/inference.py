@@ -106,10 +106,7 @@ def _bias_with_random_arms(fit: Fit) -> np.ndarray:
 
 def _covariance_root(fit: Fit, found: Support) -> np.ndarray:
     # What the sandwich missed takes the shape that equal noise in every row would give.
-    even, to_params = (
-        fit.form.influence.mT @ fit.system.total(fit.sums.grams) @ fit.form.influence,
-        fit.to_params,
-    )
+    even, to_params = fit.form.influence.mT @ fit.plain_products @ fit.form.influence, fit.to_params
     missed = (found.variances - fit.variances) / diagonals(to_params @ even @ to_params.mT)
     added = missed.max(axis=1)[:, None, None] * even
     if len(fit.covariance) < len(added):

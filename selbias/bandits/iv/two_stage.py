@@ -31,6 +31,8 @@ class Fit:
     sums: Sums
     system: System
     form: Canonical
+    plain_products: np.ndarray
+    """Σ s s′, without any weights."""
     advice: str
     """What to do if the model is not identified."""
     coefficients: np.ndarray
@@ -86,7 +88,7 @@ def two_stage(sums: Sums, system: System, advice: str) -> Fit:
     if idle := idle_instruments(sums):
         advice = f"The instrument {listing(idle)} is constant or repeats other columns. {advice}"
     form = Canonical.of(system, system.total(sums.fitted_grams), advice)
-    plain = system.total(sums.grams)
+    plain = form.products if sums.weighted_grams is None else system.total(sums.grams)
     naive_influence = regress(form.x.mT @ plain @ form.x, form.x.mT).mT
     naive = naive_influence.mT @ plain @ form.y
     equations, size = form.correlations.shape
@@ -106,7 +108,7 @@ def two_stage(sums: Sums, system: System, advice: str) -> Fit:
         scatter = sums.gauge.measure(system, _request(sums, form, coefficients, naive, is_linked))
         bread, meat = form.influence.mT, scatter.covariances[:, 0]
         covariance = bread @ meat @ bread.mT if scatter.linked is None else scatter.linked
-    return Fit(sums, system, form, advice, coefficients, covariance, naive_influence, naive, scatter)
+    return Fit(sums, system, form, plain, advice, coefficients, covariance, naive_influence, naive, scatter)
 
 
 def own_blocks(covariance: np.ndarray, equations: int) -> np.ndarray:

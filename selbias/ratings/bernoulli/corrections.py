@@ -25,6 +25,7 @@ _MOST_ERROR = 0.3
 
 class Corrected(NamedTuple):
     quality: Means
+    naive: np.ndarray
     shared: SharedErrors
     noise: np.ndarray
     """The standard errors, without any doubt about the model."""
@@ -57,6 +58,7 @@ def by_line(likes: Likes, gap: Gap, bonus: Bonus) -> Corrected:
     from_both = 2 * np.sqrt(counts / counts.sum()) * p_errors.clip(max=1) * liked_errors
     return Corrected(
         quality.widened(from_correction + shifts**2),
+        naive.copy(),
         SharedErrors.of(liked * bonus.error, bonus.value * leading_columns(from_p), shifts),
         noise,
         bonus.value**2 * (liked_errors**2 + from_both) + from_correction + shifts**2,
@@ -94,6 +96,7 @@ def by_grades(likes: Likes) -> Corrected:
     bias_noise = fit.influence(plain).own - (grades[grade] - naive[item]) / counts[item]
     return Corrected(
         Means(counts.astype(np.int64), plain.values, variances, dof),
+        naive,
         SharedErrors.of(loadings),
         np.sqrt(variances),
         np.bincount(item, outcomes.count * bias_noise**2) + shared_variances,

@@ -8,7 +8,6 @@ import numpy as np
 from selbias.errors import require_one_of
 from selbias.estimator import RatingEstimator
 from selbias.logs.columns import Field
-from selbias.logs.moments import pooled
 from selbias.logs.reader import Reader
 from selbias.logs.slates import read_slates, slate_fields
 from selbias.logs.sources import Log, Source, open_log
@@ -87,7 +86,7 @@ class BernoulliDebiaser(RatingEstimator[BernoulliResult]):
             shared=corrected.shared,
             trials=corrected.trials,
             dof=quality.dof,
-            baseline=pooled(*sums.moments.swapaxes(0, 1))[:, 0, 1].copy(),
+            baseline=corrected.naive,
             bias_errors=np.sqrt(corrected.bias_variances),
             counts=quality.counts,
             findings=(*likes.checks, bonus.check, check_p(likes), *corrected.checks),

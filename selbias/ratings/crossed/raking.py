@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from selbias.logs.grades import midpoints
 from selbias.ratings.crossed.panel import Panel
 from selbias.results.reweighting import Reweighting
 
@@ -22,10 +23,10 @@ def rake(panel: Panel, columns: dict[str, Any]) -> Reweighting | None:
         return None
     at_random, item, most = panel.at_random, panel.item.codes, panel.randomized // _FEWEST
     popularity = np.bincount(item, ~at_random)
-    edges = _edges(panel.rating[~at_random], min(_RATING_BANDS, max(most, 2)))
-    if panel.grades.values is not None:
-        grades = np.array(sorted(panel.grades.values))
-        edges = (grades[1:] + grades[:-1]) / 2
+    if panel.grades.values is None:
+        edges = _edges(panel.rating[~at_random], min(_RATING_BANDS, max(most, 2)))
+    else:
+        edges = midpoints(np.array(sorted(panel.grades.values)))
     of_item = _edges(popularity[item[at_random]], min(_POPULARITY_BANDS, most)).searchsorted(popularity)
     shape = 2, len(edges) + 1, of_item.max() + 1
     cells = np.ravel_multi_index((at_random, edges.searchsorted(panel.rating), of_item[item]), shape)
