@@ -8,9 +8,12 @@ from selbias.errors import AssumptionError, LogError
 if TYPE_CHECKING:
     from selbias import report, simulate, theory
     from selbias.analysis import analyze
+    from selbias.bandits.arm_ipw import ArmIPW
     from selbias.bandits.arm_ols import ArmOLS
     from selbias.bandits.arm_specific import ArmSpecific2SLS
+    from selbias.bandits.control.estimator import ArmControlFunction
     from selbias.bandits.joint import Joint2SLS
+    from selbias.bandits.value import policy_value
     from selbias.diagnostics.bootstrap import normality
     from selbias.diagnostics.study import monte_carlo
     from selbias.loading import load_result
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 # Names load on first use, so that importing selbias costs none of its libraries.
 _HOMES = {
+    "ArmControlFunction": "bandits.control.estimator",
+    "ArmIPW": "bandits.arm_ipw",
     "ArmOLS": "bandits.arm_ols",
     "ArmSpecific2SLS": "bandits.arm_specific",
     "BernoulliDebiaser": "ratings.bernoulli.debiaser",
@@ -41,8 +46,11 @@ _HOMES = {
     "load_result": "loading",
     "monte_carlo": "diagnostics.study",
     "normality": "diagnostics.bootstrap",
+    "policy_value": "bandits.value",
 }
 __all__ = [
+    "ArmControlFunction",
+    "ArmIPW",
     "ArmOLS",
     "ArmSpecific2SLS",
     "AssumptionError",
@@ -60,6 +68,7 @@ __all__ = [
     "load_result",
     "monte_carlo",
     "normality",
+    "policy_value",
     "report",
     "simulate",
     "theory",

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
+from selbias.bandits.arm_ipw import ArmIPW
 from selbias.bandits.arm_ols import ArmOLS
 from selbias.bandits.arm_specific import ArmSpecific2SLS
+from selbias.bandits.control.estimator import ArmControlFunction
 from selbias.bandits.joint import Joint2SLS
 from selbias.bandits.result import BanditResult
-from selbias.errors import AssumptionError, LogError, listing
+from selbias.errors import AssumptionError, LogError, PastLimit, listing
 from selbias.estimator import as_list
 from selbias.logs import headers
 from selbias.logs.reader import Reader
@@ -34,6 +36,8 @@ ESTIMATORS: dict[str, Any] = {
     "naive": NaiveMean,
     "joint": Joint2SLS,
     "arm-specific": ArmSpecific2SLS,
+    "control-function": ArmControlFunction,
+    "ipw": ArmIPW,
     "ols": ArmOLS,
 }
 _RATING_COLUMNS = (
@@ -48,8 +52,8 @@ _RATING_COLUMNS = (
     "chosen",
     "position",
 )
-_LISTS = ("exog", "endog", "instruments", "choice_only", "user_features", "item_features")
-_BANDIT_SETTINGS = ("arm", "reward", "exog", "endog", "instruments", "propensity", "known")
+_LISTS = ("exog", "shared", "endog", "instruments", "choice_only", "user_features", "item_features")
+_BANDIT_SETTINGS = ("arm", "reward", "exog", "shared", "endog", "instruments", "propensity", "known")
 # These only say where a column is. Every other option asks for something of the fit.
 _DESCRIPTIONS = {*_RATING_COLUMNS, "arm", "reward"}
 _COLUMNS = {*_DESCRIPTIONS, "randomized", "cluster", "propensity"}
@@ -75,6 +79,8 @@ class _Candidate:
     """What it leaves uncorrected as a fallback, if its result does not say."""
     applies: Callable[[], bool] = lambda: True
     """Asked only when its turn comes, since it may read the log."""
+    is_for_weak: bool = False
+    """Whether it is worth trying after a fit whose instruments were weak."""
 
     @property
     def name(self) -> str:
@@ -112,7 +118,7 @@ def analyze(
     ----------
     estimator
         Forces a choice, by its class name or as "relative", "choice", "bernoulli", "response", "crossed",
-        "naive", "joint", "arm-specific" or "ols". Only then may `strict` be False.
+        "naive", "joint", "arm-specific", "control-function", "ipw" or "ols". Only then may `strict` be False.
     columns, encoding
         As for `LogFile`.
     settings
@@ -136,7 +142,8 @@ def analyze(
     given = {name for name, value in settings.items() if value is not None}
     settings = {name: value for name, value in settings.items() if name in given or name in _COLUMNS}
     for role in given.intersection(_COLUMNS):
-        headers.require(source.header, settings[role], role)
+        for name in as_list(settings[role]) if role == "cluster" else [settings[role]]:
+            headers.require(source.header, name, role)
     if _has(source, settings, "randomized") and settings.get("arm", "") is not None:
         settings = {"randomized": "randomized", **settings}
 
@@ -160,26 +167,35 @@ def _best(source: Source, settings: Mapping[str, Any], given: set[str]) -> tuple
     wishes = given - _DESCRIPTIONS - ({"randomized"} if is_bandit else set())
     reasons, refused, runner_up = [], [], None
     for candidate in _granting(candidates, given, wishes):
-        if runner_up is not None and candidate.is_fallback:
-            break
-        if not candidate.applies():
+        if (
+            runner_up is not None and (candidate.is_fallback or is_bandit != candidate.is_for_weak)
+        ) or not candidate.applies():
             continue
         try:
             result = candidate.fit(source, settings)
-        except AssumptionError as refusal:
+        except (AssumptionError, PastLimit) as refusal:
             reasons.append(str(refusal))
             refused.append(candidate.name)
             continue
         if candidate.is_fallback and refused and (caveat := f"{candidate.caveat} {result.caveat}".strip()):
             result = replace(result, caveat=f"{caveat} {refused[0]} corrects more, but refused this log.")
         taken = f"Using {candidate.name}, because {candidate.why}.{_unread(source, candidate, settings)}"
-        if not (isinstance(result, ChoiceResult) and result.like_or_not_gain > 0):
+        if not (doubt := _doubt(result)):
             return result, [*reasons, taken]
         runner_up = result, [*reasons, taken]
-        reasons.append(f"{candidate.name} was passed over, since like-or-not tastes fit this log better.")
+        reasons.append(f"{candidate.name} was passed over, since {doubt}.")
     if runner_up is None:
         raise AssumptionError("No estimator can answer from this log.\n" + "\n".join(reasons))
     return runner_up
+
+
+def _doubt(result: Result) -> str:
+    """Why a later estimator may do better than this fit."""
+    if isinstance(result, ChoiceResult) and result.like_or_not_gain > 0:
+        return "like-or-not tastes fit this log better"
+    if isinstance(result, BanditResult) and len(result.weak) and len(result.arms) > 1:
+        return f"it identifies {len(result.weak)} of its coefficients only weakly"
+    return ""
 
 
 def _granting(candidates: list[_Candidate], given: set[str], wishes: set[str]) -> list[_Candidate]:
@@ -200,10 +216,7 @@ def _unread(source: Source, candidate: _Candidate, settings: Mapping[str, Any]) 
     is_bandit = "reward" in candidate.takes
     offered = {"propensity"} if is_bandit and _has(source, settings, "propensity") else set()
     unread = sorted(({name for name in settings if settings[name] is not None} | offered) - candidate.takes)
-    text = f" It does not use: {', '.join(unread)}." if unread else ""
-    if is_bandit and settings.get("cluster") is None and _has(source, settings, "time"):
-        text += " If a day's rows share shocks, its intervals need the day as the cluster (--cluster)."
-    return text
+    return f" It does not use: {', '.join(unread)}." if unread else ""
 
 
 def _spelt(settings: Iterable[str]) -> str:
@@ -223,7 +236,7 @@ def _has(source: Source, settings: Mapping[str, Any], *roles: str) -> bool:
 
 def _is_bandit(source: Source, settings: Mapping[str, Any]) -> bool:
     given = {name for name, value in settings.items() if value is not None or name == "arm"}
-    if given & {*_BANDIT_SETTINGS, *_RATING_COLUMNS}:
+    if given & {*_BANDIT_SETTINGS, *_RATING_COLUMNS} - {"time"}:
         return not given.isdisjoint(_BANDIT_SETTINGS)
     # Beside ratings, columns such as "action" and "outcome" are about something else.
     if headers.spells(source.header, "arm") and headers.spells(source.header, "reward"):
@@ -301,12 +314,16 @@ def _lacking(source: Source, settings: Mapping[str, Any]) -> str:
 
 
 def _bandit_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[_Candidate]:
+    has_propensity = settings.get("arm", "") is not None and _has(source, settings, "propensity")
+    weights = {"propensity": settings.get("propensity") or "propensity"} if has_propensity else {}
     if "endog" not in settings and "instruments" not in settings:
+        if has_propensity:
+            yield _Candidate(ArmIPW, "the log has propensities, and no instrument was named", weights)
         why = (
-            "no instrument was named. Name suspect covariates with --endog, "
-            "and what moves them with --instrument"
+            "there are no usable propensities, and no instrument was named. Name them with --propensity, or "
+            "suspect covariates with --endog and what moves them with --instrument"
         )
-        yield _Candidate(ArmOLS, why)
+        yield _Candidate(ArmOLS, why, is_fallback=True)
         return
     if "endog" not in settings or "instruments" not in settings:
         raise ValueError(
@@ -316,19 +333,18 @@ def _bandit_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[
     if settings.get("arm", "") is None:
         yield _Candidate(Joint2SLS, "with no arms it is ordinary 2SLS")
         return
-    weighted = _Candidate(
-        ArmSpecific2SLS,
-        "the log has propensities",
-        {"propensity": settings.get("propensity") or "propensity"},
-    )
+    weighted = _Candidate(ArmSpecific2SLS, "the log has propensities", weights)
     marked = (
         f", and column {settings['randomized']!r} marks the random rows" if settings.get("randomized") else ""
     )
     joint = _Candidate(Joint2SLS, f"it allows for a policy that chose by the covariates{marked}")
     if settings.get("propensity") is not None:
         yield from (weighted, joint)
-        return
-    yield joint
-    if _has(source, settings, "propensity"):
-        yield weighted
-    yield _Candidate(ArmSpecific2SLS, "the arms look random", is_fallback=True, caveat=_ARMS_AS_RANDOM)
+    else:
+        yield from (joint, weighted) if has_propensity else (joint,)
+        yield _Candidate(ArmSpecific2SLS, "the arms look random", is_fallback=True, caveat=_ARMS_AS_RANDOM)
+    why = (
+        "one instrument is enough for it, however many the arms. It assumes more than 2SLS: that the policy "
+        "saw only what is logged, and that the instruments move only the covariates' mean and spread"
+    )
+    yield _Candidate(ArmControlFunction, why, weights, is_for_weak=True)

@@ -27,14 +27,23 @@ def critical_value(tail: float, dof: np.ndarray | float = np.inf) -> np.ndarray:
     return np.where(distinct == 0, np.inf, np.abs(values))[positions]
 
 
-def rate_interval(rates: np.ndarray, trials: np.ndarray, tail: float) -> tuple[np.ndarray, np.ndarray]:
-    """A beta interval, which holds for rare events and for none at all. `trials` need not be whole."""
+def rate_interval(
+    rates: np.ndarray, trials: np.ndarray, tail: float, rows: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A beta interval, which holds for rare events and for none at all. `trials` need not be whole.
 
+    If they stand for more `rows`, of unequal weight, events come in smaller steps and the ends move toward
+    Jeffreys'.
+    """
     # The quantile is slow, and a large catalogue repeats few pairs.
     positions, pairs = pd.factorize((rates * trials).round(9) + 1j * trials)
+    given_up: Any = _GIVEN_UP
+    if rows is not None:
+        positions, pairs = np.arange(len(rates)), (rates * trials).round(9) + 1j * trials
+        given_up = _GIVEN_UP * (1 + (3 * (1 - trials / rows.clip(1))).clip(0, 1))
 
     def lower(events: np.ndarray) -> np.ndarray:
-        ends = special.betaincinv(events + _GIVEN_UP, pairs.imag - events + 1 - _GIVEN_UP, tail / 2)
+        ends = special.betaincinv(events + given_up, pairs.imag - events + 1 - given_up, tail / 2)
         return np.where(events > 1e-6, ends, 0.0)[positions]
 
     return np.minimum(lower(pairs.real), rates), np.maximum(1 - lower(pairs.imag - pairs.real), rates)

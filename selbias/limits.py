@@ -9,9 +9,10 @@ ARMS = 1_000
 CATEGORY_LEVELS = 250
 COLUMNS = 500
 JOINT_COEFFICIENTS = 300
+POOLED_COEFFICIENTS = 1_000
 CROSS_PRODUCTS = 25_000_000
 
 
-def require_within(count: int, limit: int, what: str, advice: str) -> None:
+def require_within(count: int, limit: int, what: str, advice: str, error: type[LogError] = LogError) -> None:
     if count > limit:
-        raise LogError(f"{count:,} {what} are past the limit of {limit:,}. {advice}")
+        raise error(f"{count:,} {what} are past the limit of {limit:,}. {advice}")

@@ -3,8 +3,10 @@
 import os
 from typing import Any
 
+from selbias.bandits.arm_ipw import ArmIPW
 from selbias.bandits.arm_ols import ArmOLS
 from selbias.bandits.arm_specific import ArmSpecific2SLS
+from selbias.bandits.control.estimator import ArmControlFunction
 from selbias.bandits.joint import Joint2SLS
 from selbias.bandits.result import BanditResult
 from selbias.results import (
@@ -28,7 +30,9 @@ _KINDS = {
         BanditResult,
     )
 }
-_BANDITS: dict[str, Any] = {cls.__name__: cls for cls in (ArmOLS, ArmSpecific2SLS, Joint2SLS)}
+_BANDITS: dict[str, Any] = {
+    cls.__name__: cls for cls in (ArmControlFunction, ArmIPW, ArmOLS, ArmSpecific2SLS, Joint2SLS)
+}
 
 
 def load_result(path: str | os.PathLike) -> Any:
@@ -39,5 +43,5 @@ def load_result(path: str | os.PathLike) -> Any:
 def _build(kind: str, values: dict[str, Any]) -> Result:
     if kind == "bandit":
         settings = dict(values["settings"])
-        values["refit"] = _BANDITS[settings.pop("estimator")](**settings).to_linearmodels
+        values |= _BANDITS[settings.pop("estimator")](**settings)._refits()
     return _KINDS[kind](**values)

@@ -25,7 +25,7 @@ LOGS = {
         ("ranks", {"choice_only": ["time"]}, "does not use --choice-only"),
         ("slates", {"randomized": "mixed"}, "ChoiceDebiaser does not use --randomized"),
         ("slates", {"n_items": 12}, "does not use --n-items"),
-        ("bandit", {"propensity": "propensity"}, "does not use --propensity.*no instrument"),
+        ("bandit", {"propensity": "propensity", "estimator": "ols"}, "does not use --propensity"),
         ("bandit", {"randomized": "randomized"}, "does not use --randomized"),
         ("bandit", {**COLUMNS, "estimator": "ols"}, "does not use --instrument"),
         ("bandit", {**COLUMNS, "propensity": "propensity", "basis": "splines"}, "does not use --basis"),

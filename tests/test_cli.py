@@ -103,7 +103,7 @@ def test_simulate_and_study_write_their_files(tmp_path):
         "--jobs",
         1,
     )
-    assert len(pd.read_csv(tmp_path / "fits.csv")) == 120
+    assert len(pd.read_csv(tmp_path / "fits.csv")) == 160
     assert (tmp_path / "report.html").read_text().count("<img") == 4
 
 
@@ -131,6 +131,7 @@ def test_stored_results_open_whole(path, tmp_path):
             np.testing.assert_allclose(result.differences()["std_error"], details.pop("difference_errors"))
         if stored["kind"] == "bandit":
             details["settings"]["known"] = dict(details["settings"]["known"])
+            details["settings"]["time"] = None
             details["covariates"] = [own | {"means": []} for own in details["covariates"]]
         # These versions named the details after the result's attributes.
         for name, value in details.items():
@@ -191,7 +192,7 @@ def test_options_that_describe_the_file(tmp_path):
 def test_items_and_clicks_are_a_bandit_log_only_beside_propensities(tmp_path):
     log = pd.DataFrame({"item_id": [1, 2] * 50, "click": [0, 0, 0, 1] * 25, "propensity_score": 0.5})
     log.to_csv(tmp_path / "log.csv")
-    assert "Using ArmOLS" in run("analyze", tmp_path / "log.csv", "--out", tmp_path).output
+    assert "Using ArmIPW" in run("analyze", tmp_path / "log.csv", "--out", tmp_path).output
     assert sb.load_result(tmp_path / "result.json").params.tolist() == [0, 0.5]
     log.drop(columns="propensity_score").to_csv(tmp_path / "log.csv")
     assert "no rating column" in run("analyze", tmp_path / "log.csv", "--out", tmp_path).output

@@ -26,6 +26,25 @@ CASES = {
         sb.Joint2SLS(**COLUMNS, cluster="shop"),
         lambda: bandit().log.assign(shop=np.arange(3000) % 200),
     ),
+    "weighted": (
+        sb.ArmIPW(),
+        lambda: sb.simulate.experiment([0, 0.1, 0.2], 3000, rewards="normal", seed=0).log.replace(
+            {"arm": dict(enumerate("ABC"))}
+        ),
+    ),
+    "control": (sb.ArmControlFunction(**COLUMNS, randomized="randomized"), lambda: bandit().log),
+    "shared, timed": (
+        sb.Joint2SLS(**COLUMNS, shared=["slot"], categorical=["slot"], cluster=["shop", "user"]),
+        lambda: bandit().log.assign(
+            **dict(
+                zip(
+                    ["slot", "shop", "user", "time"],
+                    np.random.default_rng(0).integers([[3], [300], [400], [12]], size=(4, 3000)),
+                    strict=True,
+                )
+            )
+        ),
+    ),
     "stars": (sb.BernoulliDebiaser(), lambda: market(cuts=sb.simulate.STARS).log),
     "response": (sb.ResponseDebiaser(), lambda: sb.simulate.orders(20, 20_000, seed=0).log),
     "slates": (sb.BernoulliDebiaser(), lambda: market().slates),
@@ -37,7 +56,7 @@ CASES = {
     ),
     "crossed": (sb.CrossedEffectsEstimator(), lambda: sb.simulate.panel(seed=0).log),
 }
-MERGEABLE = list(CASES)[:9]
+MERGEABLE = list(CASES)[:12]
 GRADED = ("stars", "response", "graded choice")
 
 

@@ -146,7 +146,7 @@ def test_the_bias_has_the_standard_error_that_it_reports(explore, estimator):
 def test_the_gain_from_switching_is_right_on_average_and_its_interval_covers(world, cluster):
     errors, held = [], []
     for seed in range(300):
-        log = decisions(seed, **world).log
+        log = decisions(seed, **world).log.drop(columns="propensity")
         result = sb.ArmSpecific2SLS(**QUICK, cluster=cluster).fit(log)
         impact = result.decision_impact(log)
         gain = (world["gap"] * log["d"] * (result.best_arm(log) - log["arm"])).mean()

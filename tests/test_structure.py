@@ -75,7 +75,7 @@ def test_a_short_log_gets_its_numbers_from_linearmodels_and_repeated_fits_stream
     sb.normality(estimator, log, replications=50)
     assert not fits
     np.testing.assert_allclose(estimator.fit(log).std_errors, 2 * streamed.std_errors)
-    log.to_csv(tmp_path / "log.csv")
+    log.drop(columns="propensity").to_csv(tmp_path / "log.csv")
     options = f"--exog x --endog d --instrument z --out {tmp_path}".split()
     assert CliRunner().invoke(app, ["analyze", str(tmp_path / "log.csv"), *options]).exit_code == 0
     assert len(fits) == 2

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from selbias.bandits.base import BanditEstimator
-from selbias.bandits.iv.design import Design
+from selbias.bandits.iv.by_arm import fit_by_arm
+from selbias.bandits.iv.design import Design, Model
+from selbias.bandits.iv.identify import usable_sums
 from selbias.bandits.iv.inference import least_squares_result
-from selbias.bandits.iv.sums import cross_products, require_variation
-from selbias.bandits.iv.system import System
-from selbias.bandits.iv.two_stage import Fit, two_stage
+from selbias.bandits.iv.two_stage import Fit
 from selbias.bandits.result import BanditResult
 from selbias.logs.bandit import BanditLog
-from selbias.logs.sources import Log, Source, open_log
+from selbias.logs.sources import Log
 
 _CAVEAT = (
     "Selection bias is not corrected: these are plain least-squares fits, and the bias shown is zero by "
-    "construction. Measuring it needs an instrument."
+    "construction. Measuring it needs propensities or an instrument."
 )
 
 
@@ -29,14 +29,10 @@ class ArmOLS(BanditEstimator):
     estimand: ClassVar[str] = "Each arm's least-squares fit on the rows where it was chosen, bias included."
 
     def fit(self, log: Log) -> BanditResult:
-        decisions, fit = self._estimate(open_log(log))
-        description = self._description(decisions.dropped)
+        decisions, model = self._read(log)
+        fit, description = self._estimate(decisions, model), self._description(decisions.dropped)
         return self._checked(least_squares_result(fit, decisions.grades, caveat=_CAVEAT, **description))
 
-    def _estimate(self, source: Source) -> tuple[BanditLog, Fit]:
-        log, model = self._read(source, self._fields(source))
+    def _estimate(self, log: BanditLog, model: Model) -> Fit:
         design = Design.of(model)
-        sums = cross_products(log, model, design, self.cov_type, self.engine)
-        require_variation(sums, len(design.regressors) + 2)
-        system = System.by_arm(model.free, regressors=design.covariates, instruments=design.covariates)
-        return log, two_stage(sums, system, "")
+        return fit_by_arm(usable_sums(log, model, design, self.cov_type, self.engine), design.covariates)

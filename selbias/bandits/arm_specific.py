@@ -1,19 +1,21 @@
 """2SLS on each arm's rows alone (Li, Luo and Zhang)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from selbias.bandits.base import InstrumentedEstimator
 from selbias.bandits.iv.arm_check import check_arms
-from selbias.bandits.iv.design import Design
+from selbias.bandits.iv.by_arm import fit_by_arm
+from selbias.bandits.iv.design import Model
+from selbias.bandits.iv.identify import sparing_small_arms
 from selbias.bandits.iv.inference import two_stage_result
-from selbias.bandits.iv.sums import cross_products, require_variation
-from selbias.bandits.iv.system import System
-from selbias.bandits.iv.two_stage import Fit, two_stage
+from selbias.bandits.iv.two_stage import Fit
 from selbias.bandits.result import BanditResult
-from selbias.bandits.weights import check_weights, unseen_variance
+from selbias.bandits.weights import check_weights, left_by_weights, weighted_sums
 from selbias.logs.bandit import BanditLog
-from selbias.logs.columns import Field
-from selbias.logs.sources import Log, Source, open_log
+from selbias.logs.sources import Log
 
 _ADVICE = "Add an instrument that moves the endogenous covariates, or collect more rows."
 
@@ -37,25 +39,16 @@ class ArmSpecific2SLS(InstrumentedEstimator):
     propensity: str | None = None
 
     def fit(self, log: Log) -> BanditResult:
-        decisions, fit = self._estimate(open_log(log))
-        on_arms = [check_arms(decisions, fit.sums)] if len(decisions.arms) > 1 else []
-        on_arms += check_weights(decisions, fit.sums.model)
-        description = self._description(decisions.dropped)
-        return self._checked(two_stage_result(fit, decisions.sample, on_arms, **description))
+        decisions, model = self._read(log)
+        return self._checked(sparing_small_arms(decisions, model, partial(self._result, model), np.inf))
 
-    def _estimate(self, source: Source) -> tuple[BanditLog, Fit]:
-        log, model = self._read(source, self._fields(source))
-        design = Design.of(model)
-        sums = cross_products(log, model, design, self.cov_type, self.engine)  # with w, if there is one
-        require_variation(sums, max(design.given, len(design.regressors)) + 2)
-        system = System.by_arm(
-            model.free, regressors=design.covariates, instruments=design.first(design.given)
-        )
-        return log, two_stage(replace(sums, unseen=unseen_variance(log)), system, _ADVICE)
+    def _result(self, model: Model, log: BanditLog) -> BanditResult:
+        fit = self._estimate(log, model)
+        on_arms = [check_arms(log.without(fit.sums.sizes == 0), fit.sums)] if len(log.arms) > 1 else []
+        on_arms += check_weights(log, model)
+        description = self._description(log.dropped) | {"caveat": left_by_weights(log, model)}
+        return two_stage_result(fit, log.sample, on_arms, **description)
 
-    def _fields(self, source: Source) -> dict[str, Field]:
-        if self.propensity is not None and self.cov_type == "unadjusted":
-            raise ValueError(
-                "Propensity weights make the noise heteroskedastic, so they need robust or clustered errors."
-            )
-        return super()._fields(source) | source.named(self.propensity, "propensity", "probability")
+    def _estimate(self, log: BanditLog, model: Model) -> Fit:
+        sums = weighted_sums(log, model, self.cov_type, self.engine)
+        return fit_by_arm(sums, sums.design.first(sums.design.given), _ADVICE)

@@ -2,20 +2,22 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
-from selbias import limits
 from selbias.bandits.iv.design import Model, known_rewards
 from selbias.bandits.iv.two_stage import Fit, in_own_units
 from selbias.bandits.result import BanditResult
-from selbias.errors import listing, require_one_of
+from selbias.bandits.value import PolicyValue, policy_value
+from selbias.errors import AssumptionError, require_one_of
 from selbias.estimator import Estimator, as_list
-from selbias.logs.bandit import BanditLog
+from selbias.logs.bandit import BanditLog, bandit_fields
 from selbias.logs.columns import Field
+from selbias.logs.reader import Excerpt, Reader
 from selbias.logs.sources import Log, Source, open_log
 
-_LISTS = ("exog", "endog", "instruments", "categorical")
+_LISTS = ("exog", "endog", "instruments", "categorical", "shared")
 _ONE_EQUATION = "The coefficients of the reward on the covariates, over all rows."
 
 
@@ -27,6 +29,8 @@ class BanditEstimator(Estimator[BanditResult]):
     ----------
     exog
         Covariates that are unrelated to the reward's noise. Text and categorical columns are categories.
+    shared
+        Such covariates with one coefficient for all arms, as a weekday or a slot on the page may have.
     categorical
         Columns of numbers to treat as categories.
     arm, reward
@@ -39,7 +43,10 @@ class BanditEstimator(Estimator[BanditResult]):
     cov_type
         "robust" to heteroskedasticity, "unadjusted", or "clustered", which naming a `cluster` implies.
     cluster
-        A column that labels groups of rows whose noise may be correlated.
+        A column that labels groups of rows whose noise may be correlated, or a list of two.
+    time
+        Dates, timestamps or numbered periods, used if the log has the column. The estimates then allow for a
+        drift that all arms share, and the errors for daily shocks. None leaves it out.
     engine
         "linearmodels" fits with ``IV2SLS``, and "stream" adds up cross-products block by block. They
         agree to 1e-8. "auto" takes linearmodels for logs of up to 50,000 rows, unless the model is very wide
@@ -47,13 +54,15 @@ class BanditEstimator(Estimator[BanditResult]):
     """
 
     exog: Sequence[str] = ()
+    shared: Sequence[str] = ()
     categorical: Sequence[str] = ()
     arm: str | None = "arm"
     reward: str = "reward"
     constant: bool = True
     known: Mapping[Any, float] | None = None
     cov_type: Literal["robust", "unadjusted", "clustered"] = "robust"
-    cluster: str | None = None
+    cluster: str | Sequence[str] | None = None
+    time: str | None = "time"
     engine: Literal["auto", "linearmodels", "stream"] = "auto"
     estimand: ClassVar[str] = (
         "Each arm's coefficients: how its reward changes with each covariate, the noise held fixed."
@@ -61,69 +70,115 @@ class BanditEstimator(Estimator[BanditResult]):
 
     def to_linearmodels(self, log: Log) -> Any:
         """This model fitted by linearmodels' ``IV2SLS``, with all arms stacked, in the log's own units."""
-        return in_own_units(replace(self, engine="linearmodels")._estimate(open_log(log))[1])
+        stacked = replace(self, engine="linearmodels")
+        return in_own_units(stacked._estimate(*stacked._read(log)))
 
     @abstractmethod
-    def _estimate(self, source: Source) -> tuple[BanditLog, Fit]: ...
+    def _estimate(self, log: BanditLog, model: Model) -> Fit: ...
 
     @property
     def _variables(self) -> tuple[list[str], list[str], list[str]]:
         """The exogenous covariates, the instruments and the endogenous covariates."""
         return as_list(self.exog), [], []
 
-    def _fields(self, source: Source) -> dict[str, Field]:
-        names, categorical = [name for own in self._variables for name in own], as_list(self.categorical)
-        limits.require_within(len(names), limits.COLUMNS, "columns", "Use fewer covariates or instruments.")
-        if unused := [name for name in categorical if name not in names]:
-            raise ValueError(
-                f"categorical names {listing(unused)}, which is neither a covariate nor an instrument."
-            )
-        variables = {
-            f"variable {position}": source.field(
-                name, "covariate or instrument", "category" if name in categorical else "covariate"
-            )
-            for position, name in enumerate(names)
-        }
-        fields = source.named(self.arm, "arm", "label")
-        fields["reward"] = source.field(self.reward, "reward", "number")
-        return fields | source.named(self.cluster, "cluster", "label") | variables
+    @property
+    def _names(self) -> list[str]:
+        """Those of all variables, in the order of their raw columns."""
+        exog, instruments, endog = self._variables
+        shared = as_list(self.shared)
+        return (
+            [*exog, *shared, *instruments, *endog]
+            if self.arm is None
+            else [*exog, *instruments, *endog, *shared]
+        )
 
-    def _read(self, source: Source, fields: Mapping[str, Field]) -> tuple[BanditLog, Model]:
+    @property
+    def _covariates(self) -> list[str]:
+        """In the order of a result's."""
+        exog, _, endog = self._variables
+        return [*exog, *endog, *as_list(self.shared)]
+
+    def _fields(self, source: Source) -> dict[str, Field]:
+        return bandit_fields(
+            source,
+            self._names,
+            as_list(self.categorical),
+            as_list(self.cluster),
+            arm=self.arm,
+            reward=self.reward,
+            time=self.time,
+            **self._extras,
+        )
+
+    @property
+    def _extras(self) -> dict[str, Any]:
+        """The columns that the settings name for the propensity and the randomized flag."""
+        return {role: getattr(self, role, None) for role in ("propensity", "randomized")}
+
+    def _read(self, log: Log | Excerpt) -> tuple[BanditLog, Model]:
         require_one_of("engine", self.engine, ("auto", "linearmodels", "stream"))
         require_one_of("cov_type", self.cov_type, ("robust", "unadjusted", "clustered"))
-        if self.cov_type == ("clustered" if self.cluster is None else "unadjusted"):
+        if self.cov_type == ("unadjusted" if as_list(self.cluster) else "clustered"):
             raise ValueError(
                 'cov_type="clustered" needs a cluster column, and a cluster column needs clustered errors.'
             )
-        if self.arm is None and (self.known or fields.keys() & {"propensity", "randomized"}):
+        if self.arm is None and (self.known or any(self._extras.values())):
             raise ValueError(
                 "known, propensity and randomized are about arms. With arm=None, leave them out."
             )
-        if self.engine == "linearmodels":
-            source.require_local("The linearmodels engine")
-        exog, instruments, endog = self._variables
-        log = BanditLog(source, fields, [*map(str, exog + instruments + endog)])
-        read, first, last = log.variables, len(exog), len(exog) + len(instruments)
-        known = known_rewards(log.arms, self.known)
+        if isinstance(log, Excerpt):
+            reader: Reader | Excerpt = log
+        else:
+            source = open_log(log)
+            reader = Reader(source, self._fields(source))
+            if self.engine == "linearmodels":
+                source.require_local("The linearmodels engine")
+        decisions = BanditLog(reader, [*map(str, self._names)])
+        exog, instruments, endog = map(len, self._variables)
+        # With no arms, there is nothing to tell shared covariates from the others.
+        exog += len(as_list(self.shared)) * (self.arm is None)
+        read, first, last = decisions.variables, exog + instruments, exog + instruments + endog
         model = Model(
-            log.arms, known, read[:first], read[first:last], read[last:], self.constant, log.reward_mean
+            decisions.arms,
+            known_rewards(decisions.arms, self.known),
+            read[:exog],
+            read[exog:first],
+            read[first:last],
+            self.constant,
+            decisions.reward_mean,
+            read[last:],
+            decisions.timeline.pieces if decisions.timeline else None,
         )
-        return log, model.coded_for(log.sample)
+        return decisions, model.coded_for(decisions.sample)
 
     def _description(self, left_out: dict[str, int]) -> dict[str, Any]:
         """What a result keeps of the estimator, in copies that later changes to the caller's lists miss."""
         lists = {name: as_list(own) for name, own in vars(self).items() if name in _LISTS}
+        if not isinstance(self.cluster, str | None):
+            lists["cluster"] = as_list(self.cluster)
         settings: dict[str, Any] = vars(self) | lists | {"known": dict(self.known or {})}
         return {
             "estimator": type(self).__name__,
             "estimand": self.estimand if self.arm is not None else _ONE_EQUATION,
             "left_out": left_out,
             "settings": {"estimator": type(self).__name__} | settings,
-            "refit": type(self)(**settings).to_linearmodels,
+            **type(self)(**settings)._refits(),
         }
 
+    def _refits(self) -> dict[str, Any]:
+        return {"refit": self.to_linearmodels, "revalue": self._value_if_weighted}
+
+    def _value_if_weighted(self, source: Source, level: float) -> PolicyValue | None:
+        named = self._extras["propensity"] or "propensity"
+        if source.has(named, besides=self._names):
+            with suppress(AssumptionError):
+                return policy_value(source, self, propensity=named, level=level)
+        return None
+
     def _resampling_unit(self, source: Source) -> tuple[str, ...]:
-        return () if self.cluster is None else (self.cluster,)
+        if len(clusters := as_list(self.cluster)) > 1:
+            raise ValueError("The bootstrap resamples clusters in one way. Name the coarser of the two.")
+        return tuple(clusters)
 
     def _for_repeats(self) -> Self:
         return replace(self, engine="stream") if self.engine == "auto" else self
@@ -131,7 +186,7 @@ class BanditEstimator(Estimator[BanditResult]):
 
 @dataclass(frozen=True, kw_only=True)
 class InstrumentedEstimator(BanditEstimator):
-    """Further settings of the two 2SLS estimators.
+    """Further settings of the estimators that use instruments.
 
     Parameters
     ----------

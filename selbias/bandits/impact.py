@@ -39,27 +39,34 @@ def draws(root: np.ndarray) -> np.ndarray:
 
 
 def switches(
-    covariates: np.ndarray, logged: np.ndarray, coefficients: np.ndarray, noise: np.ndarray
+    covariates: np.ndarray,
+    logged: np.ndarray,
+    barred: np.ndarray,
+    coefficients: np.ndarray,
+    noise: np.ndarray,
 ) -> list[np.ndarray]:
     """Sums over rows: the decisions and those that b would change; and n c(b ± τξ) by sign and draw.
 
-    `coefficients` are by arm and term, and `noise` by draw too.
+    A row cannot switch to its `barred` arms. `coefficients` are by arm and term, and `noise` by draw too.
     """
     blur = np.ascontiguousarray(_BLUR * noise.transpose(1, 2, 0))
     centre = covariates.sum(axis=0) / max(len(logged), 1)
     reach = np.abs(blur).max(axis=2), np.abs(centre @ blur).max(axis=1)
     common, sums = np.zeros(coefficients.shape), np.zeros((2, *noise.shape))
-    changed = _add_switches(covariates, logged, coefficients, blur, centre, *reach, common, sums)
+    changed = _add_switches(covariates, logged, barred, coefficients, blur, centre, *reach, common, sums)
     return [np.array([len(logged), changed]), sums + common]
 
 
 def gain(
-    shifts: np.ndarray, priced: np.ndarray, coefficients: np.ndarray, noise: np.ndarray, root: np.ndarray
+    shifts: np.ndarray, places: np.ndarray, coefficients: np.ndarray, noise: np.ndarray, root: np.ndarray
 ) -> Gain:
-    """`shifts` are c(b ± τξ), and `priced` marks the coefficients that were estimated."""
+    """`shifts` are c(b ± τξ), and `places` has each coefficient's position in V, or -1."""
     mean, slopes = shifts.mean(axis=(0, 1)), (shifts[0] - shifts[1]) / (2 * _BLUR)
     optimism = (slopes * noise).sum() / len(noise)
-    contrasts = np.concatenate([mean[None], slopes])[:, priced].reshape(-1, *root.shape[:2])
+    changes = np.concatenate([mean[None], slopes])[:, places >= 0]
+    contrasts = np.array([np.bincount(places[places >= 0], own) for own in changes]).reshape(
+        -1, *root.shape[:2]
+    )
     variances = (np.einsum("dbi,bij->dbj", contrasts, root) ** 2).sum(axis=(1, 2))
     return Gain((mean * coefficients).sum() - optimism, np.sqrt(variances[0] + variances[1:].mean()))
 
@@ -68,6 +75,7 @@ def gain(
 def _add_switches(
     covariates: np.ndarray,
     logged: np.ndarray,
+    barred: np.ndarray,
     coefficients: np.ndarray,
     blur: np.ndarray,
     centre: np.ndarray,
@@ -83,7 +91,7 @@ def _add_switches(
     for row in range(len(logged)):
         best = 0
         for arm in range(arms):
-            reward, far = 0.0, reach_at_centre[arm]
+            reward, far = -np.inf if barred[row, arm] else 0.0, reach_at_centre[arm]
             for term in range(terms):
                 reward += covariates[row, term] * coefficients[arm, term]
                 far += abs(covariates[row, term] - centre[term]) * reach_by_term[arm, term]

@@ -5,25 +5,27 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+import numpy as np
+
 from selbias import limits
 from selbias.bandits.base import InstrumentedEstimator
 from selbias.bandits.iv.design import Design, Model, distributions
+from selbias.bandits.iv.identify import sparing_small_arms, usable_sums
 from selbias.bandits.iv.inference import two_stage_result
-from selbias.bandits.iv.sums import Sums, cross_products, require_variation
+from selbias.bandits.iv.sums import Sums
 from selbias.bandits.iv.system import Columns, System
 from selbias.bandits.iv.two_stage import Fit, two_stage
 from selbias.bandits.result import BanditResult
-from selbias.errors import require_one_of
+from selbias.errors import PastLimit, require_one_of
 from selbias.linalg import regress
 from selbias.logs.bandit import BanditLog
-from selbias.logs.columns import Field
 from selbias.logs.samples import Distribution
-from selbias.logs.sources import Log, Source, open_log
+from selbias.logs.sources import Log
 
 _ADVICE = (
-    "Joint 2SLS learns from how the arm moves with the instruments. If "
-    "the arms were random, use ArmSpecific2SLS. "
-    'Otherwise mark any exploration rows with randomized, try basis="splines", or add a stronger instrument.'
+    "Joint 2SLS learns from how the arm moves with the instruments. If the arms were random, use "
+    'ArmSpecific2SLS. Otherwise mark any exploration rows with randomized, try basis="splines", add a '
+    "stronger instrument, or assume more with ArmControlFunction."
 )
 
 
@@ -53,34 +55,37 @@ class Joint2SLS(InstrumentedEstimator):
     basis: Literal["auto", "given", "splines"] = "auto"
 
     def fit(self, log: Log) -> BanditResult:
-        decisions, fit = self._estimate(open_log(log))
-        return self._checked(two_stage_result(fit, decisions.sample, **self._description(decisions.dropped)))
+        decisions, model = self._read(log)
+        # Rows that are left out by their arm are selected on the noise, so they must be few.
+        most_rows = np.sqrt(decisions.nobs) / 2
+        return self._checked(sparing_small_arms(decisions, model, partial(self._result, model), most_rows))
 
-    def _estimate(self, source: Source) -> tuple[BanditLog, Fit]:
-        log, model = self._read(source, self._fields(source))
+    def _result(self, model: Model, log: BanditLog) -> BanditResult:
+        return two_stage_result(self._estimate(log, model), log.sample, **self._description(log.dropped))
+
+    def _estimate(self, log: BanditLog, model: Model) -> Fit:
         basis = "given" if self.arm is None and self.basis == "auto" else self.basis
         design = joint_design(
             model, basis, lambda: log.reduce(partial(distributions, model), "Placing knots")
         )
-        return log, joint_fit(cross_products(log, model, design, self.cov_type, self.engine))
-
-    def _fields(self, source: Source) -> dict[str, Field]:
-        return super()._fields(source) | source.named(self.randomized, "randomized", "flag")
+        return joint_fit(usable_sums(log, model, design, self.cov_type, self.engine))
 
 
 def joint_fit(sums: Sums) -> Fit:
-    design, arms, groups = sums.design, len(sums.model.arms), len(sums.sizes)
-    require_variation(sums, len(design.regressors) + 2)
+    design, arms, groups = sums.design, len(sums.model.arms), range(len(sums.sizes))
+    free = [group for group in groups if group % arms in sums.model.free]
 
     # 1[arm = a] v, whether the arm was chosen (group a) or random (group arms + a).
     regressors = [Columns(design.covariates, [arm, arms + arm]) for arm in sums.model.free]
+    regressors += sums.common(free, groups)
     # Where the policy chose, z is the same for every arm. Where the arm was random, each has its own.
-    instruments = [Columns(design.first(design.basis), range(arms))]
+    instruments = [Columns(design.first(design.basis - len(design.shared) - len(design.drift)), range(arms))]
+    instruments += sums.common(groups, groups)
     given = design.first(design.given)
     # Many instruments would overfit an arm's few random rows, so there v's fitted values stand in for them.
     gram = sums.grams.sum(axis=0)
     fitted = given @ regress(given.T @ gram @ given, given.T @ gram @ design.covariates)
-    for group in arms + sums.model.free if groups > arms else ():
+    for group in arms + sums.model.free if len(groups) > arms else ():
         instruments.append(Columns(fitted if sums.sizes[group] < design.condense_below else given, [group]))
 
     advice = _ADVICE if arms > 1 else "Add an instrument that moves the endogenous covariates."
@@ -90,12 +95,8 @@ def joint_fit(sums: Sums) -> Fit:
 def joint_design(model: Model, basis: str, survey: Callable[[], dict[int, Distribution]]) -> Design:
     require_one_of("basis", basis, ("auto", "given", "splines"))
     needed, given = len(model.free) * len(model.terms), len(model.instrument_names)
-    limits.require_within(
-        needed,
-        limits.JOINT_COEFFICIENTS,
-        "coefficients (arms × terms)",
-        "Group arms, drop covariates, or use ArmSpecific2SLS.",
-    )
+    advice = "Group arms, share covariates, or use ArmSpecific2SLS or ArmControlFunction."
+    limits.require_within(needed, limits.JOINT_COEFFICIENTS, "coefficients (arms × terms)", advice, PastLimit)
     if basis == "given" or (basis == "auto" and given >= needed):
         return Design.of(model)
     return Design.of(model, survey(), max(2 * needed, given + 1))

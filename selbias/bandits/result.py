@@ -20,24 +20,37 @@ from selbias.logs.reader import Reader, read_whole
 from selbias.logs.rows import Rows, require_rows
 from selbias.logs.sources import Log, Source, open_log
 from selbias.logs.sums import add
-from selbias.logs.terms import Variable, positions_among, term_names
+from selbias.logs.terms import Variable, distinct_names, positions_among, term_names
 from selbias.results.base import NO_COVARIANCE, Result
+
+SHARED = "(shared)"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BanditResult(Result):
-    """Each arm's coefficients. Where instruments are weak, `conf_int` takes in the Anderson-Rubin set."""
+    """Each arm's coefficients. Where instruments are weak, `conf_int` takes in the Anderson-Rubin set.
+
+    Shared coefficients come last, under the arm ``"(shared)"``. One that the log does not identify is NaN.
+    """
 
     kind: ClassVar[str] = "bandit"
     arms: list[Any]
     known: np.ndarray
     constant: bool
     covariates: list[dict[str, Any]]
+    shared_covariates: int
+    """So many of the last `covariates` have one coefficient for all arms."""
     settings: dict[str, Any]
     refit: Callable[[Log], Any]
+    revalue: Callable[[Source, float], Any]
+    """The `policy_value` of choosing by this estimator, or None if the log's propensities cannot give it."""
     is_online: bool = False
     covariance_root: np.ndarray
     """Lower-triangular blocks L down the diagonal, where L L′ is the estimates' covariance."""
+    open_directions: np.ndarray
+    """In the same blocks, columns along which the log cannot tell the coefficients."""
+    stand_ins: np.ndarray
+    """For the estimates that are NaN, values that fit the log as well as any."""
     bias_pvalue: float
     """Of the test that `naive` and `params` differ only by chance."""
     feedback_bias: np.ndarray
@@ -52,8 +65,12 @@ class BanditResult(Result):
             return terms
         # Arms keep their order, which MultiIndex.from_product would sort or refuse.
         arms, (codes, levels) = self._arm_index()[np.isnan(self.known)], terms.factorize(sort=True)
-        by_arm = np.arange(len(arms)).repeat(len(terms)), np.tile(codes, len(arms))
-        return pd.MultiIndex([arms, levels], by_arm, names=["arm", "term"])
+        own, shared = np.split(codes, [self._own_terms])
+        of_arm = np.append(np.arange(len(arms)).repeat(len(own)), np.full(len(shared), len(arms)))
+        of_term = np.append(np.tile(own, len(arms)), shared)
+        if len(shared):
+            arms = arms.astype(object).append(pd.Index(distinct_names([SHARED], arms), dtype=object))
+        return pd.MultiIndex([arms, levels], [of_arm, of_term], names=["arm", "term"])
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -62,11 +79,13 @@ class BanditResult(Result):
         limits.require_within(
             len(self.estimates), limits.ITEMS_IN_COV, "coefficients in a covariance table", advice
         )
-        return pd.DataFrame(linalg.block_diag(*self._root @ self._root.mT), self.index, self.index)
+        cov, is_open = linalg.block_diag(*self._root @ self._root.mT), np.isnan(self.estimates)
+        cov[is_open] = cov[:, is_open] = np.nan
+        return pd.DataFrame(cov, self.index, self.index)
 
     @property
     def is_corrected(self) -> bool:
-        return not np.isnan(self.conditional_f).all()
+        return not np.isnan(self.feedback_bias).all()
 
     @property
     def self_fulfilling_bias(self) -> pd.Series:
@@ -89,6 +108,13 @@ class BanditResult(Result):
         root = self._root
         (weights, known), (others, other_known) = (self._side(side, at) for side in (first, second))
 
+        contrast = (weights - others).reshape(len(root), 1, -1)
+        if _is_open(contrast, self.open_directions).any():
+            raise AssumptionError(
+                f"The log cannot compare {first!r} with {second!r} there: see the check on unidentified "
+                "coefficients. Give categories that both arms met in at."
+            )
+
         def variance(contrast: np.ndarray) -> float:
             return float(((contrast.reshape(len(root), 1, -1) @ root) ** 2).sum())
 
@@ -99,7 +125,7 @@ class BanditResult(Result):
 
         first_variance, second_variance = variance(weights), variance(others)
         return self._comparison(
-            (weights - others) @ self.estimates + known - other_known,
+            (weights - others) @ self._solution + known - other_known,
             np.sqrt(variance(weights - others)),
             lambda tail: blend(reach(tail, weights), first_variance, reach(tail, others), second_variance),
             level,
@@ -111,8 +137,9 @@ class BanditResult(Result):
         return pd.Series(sets, self.index[self.weak], dtype=object, name="anderson_rubin")
 
     def predict(self, frame: Log) -> pd.DataFrame:
-        """The expected reward of every arm, a column each. Takes a frame or one row; incomplete
-        rows give NaN.
+        """The expected reward of every arm, a column each. Takes a frame or one row.
+
+        It is NaN in incomplete rows, and where the log does not identify it.
         """
         if isinstance(frame, Mapping | pd.Series):
             frame = pd.DataFrame([frame])
@@ -124,27 +151,31 @@ class BanditResult(Result):
                 problem = f"holds a category that the fit never saw (it knows {listing(levels)})"
                 block.reject(fields[role].column, rows.positions(unseen), problem)
         rewards = np.full((len(block.frame), len(self.arms)), np.nan)
-        rewards[slice(None) if rows.kept is None else rows.kept] = self._regressors(rows) @ self._by_arm(
-            self.estimates
+        regressors = self._regressors(rows)
+        rewards[slice(None) if rows.kept is None else rows.kept] = np.where(
+            self._unknown(regressors), np.nan, regressors @ self._by_arm(self._solution)
         )
         return pd.DataFrame(
             rewards, block.frame.index if isinstance(frame, pd.DataFrame) else None, self._arm_index()
         )
 
     def best_arm(self, frame: Log) -> pd.Series:
-        """The arm with the highest expected reward for each row."""
+        """The arm with the highest expected reward for each row, of those that the log identifies."""
         self._require_arms()
         rewards = self.predict(frame)
-        best = pd.Series(rewards.columns[rewards.to_numpy().argmax(axis=1)], rewards.index, name="arm")
-        incomplete = rewards.iloc[:, 0].isna()
+        best = pd.Series(
+            rewards.columns[rewards.fillna(-np.inf).to_numpy().argmax(axis=1)], rewards.index, name="arm"
+        )
+        incomplete = rewards.isna().all(axis=1)
         return best.astype(object).mask(incomplete) if incomplete.any() else best
 
     def decision_impact(self, log: Log, level: float = 0.95) -> pd.Series:
         """The share of logged decisions that these coefficients would change, and the reward forgone.
 
-        The reward is out of sample: arms are picked and priced by independent estimates, so between equal
-        arms it averages 0. ``std_error``, ``lower`` and ``upper`` are per decision. The interval is
-        unbounded if instruments are weak.
+        The reward is out of sample, so between equal arms it averages 0. Where the log's propensities allow,
+        it is the gain of `policy_value`, which learns the best arm anew on other rows, and
+        ``effective_rows`` is given. Otherwise it trusts the model, and its interval is unbounded if
+        instruments are weak. ``std_error``, ``lower`` and ``upper`` are per decision.
         """
         self._require_arms()
         source = open_log(log)
@@ -152,9 +183,7 @@ class BanditResult(Result):
             source, {**self._fields(source), "arm": source.field(self.settings["arm"], "arm", "label")}
         )
         root, size = self.covariance_root, len(self.estimates)
-        if not root.size:
-            warnings.warn(f"{NO_COVARIANCE} to get the reward forgone.", stacklevel=2)
-        coefficients, known = self._by_arm(self.estimates).T.copy(), self._by_arm(np.zeros(size))
+        coefficients, known = self._by_arm(self._solution).T.copy(), self._by_arm(np.zeros(size))
         draws = impact.draws(root if root.size else np.zeros((size, 1, 1)))
         noise = np.array([(self._by_arm(draw) - known).T for draw in draws])
         counts, shifts = reader.reduce(
@@ -163,19 +192,27 @@ class BanditResult(Result):
         decisions, changed = counts.tolist()
         require_rows(decisions, {})
 
-        gain, error, priced = np.nan, np.nan, (self._by_arm(np.ones(size)) != known).T
-        if root.size:
-            gain, error = impact.gain(shifts / decisions, priced, coefficients, noise, root)
-        dof = 0 if len(self.weak) else np.sort(self.dof)[(size - 1) // 2]
-        margin = float(critical_value(tail_of(level), dof)) * error if error else 0.0
+        gain = error = lower = upper = effective_rows = np.nan
+        if (value := self.revalue(source, level)) is not None:
+            (gain, error, lower, upper), effective_rows = value.gain, value.effective_rows
+        elif self.settings.get("propensity") and not self.settings.get("instruments"):
+            pass  # The weights were all that this fit had to go by.
+        elif root.size:
+            gain, error = impact.gain(shifts / decisions, self._places.T, coefficients, noise, root)
+            dof = 0 if len(self.weak) else np.sort(self.dof)[(size - 1) // 2]
+            margin = float(critical_value(tail_of(level), dof)) * error if error else 0.0
+            lower, upper = gain - margin, gain + margin
+        else:
+            warnings.warn(f"{NO_COVARIANCE} to get the reward forgone.", stacklevel=2)
         figures = {
             "decisions": decisions,
             "changed_share": changed / decisions,
             "reward_forgone": gain * decisions,
             "reward_forgone_per_decision": gain,
             "std_error": error,
-            "lower": gain - margin,
-            "upper": gain + margin,
+            "lower": lower,
+            "upper": upper,
+            "effective_rows": effective_rows,
         }
         return pd.Series(figures, name="decision_impact")
 
@@ -210,6 +247,45 @@ class BanditResult(Result):
             Variable(own["name"], 0.0, own["levels"], own.get("has_base", True)) for own in self.covariates
         ]
 
+    @property
+    def _own_terms(self) -> int:
+        return len(
+            term_names(self.constant, self._variables[: len(self.covariates) - self.shared_covariates])
+        )
+
+    @property
+    def _solution(self) -> np.ndarray:
+        solution = self.estimates.copy()
+        solution[np.isnan(solution)] = self.stand_ins
+        return solution
+
+    @property
+    def _places(self) -> np.ndarray:
+        """By column of `_regressors` and arm, the position among the estimates, or -1."""
+        free, terms = np.isnan(self.known), self._own_terms
+        own, shared = np.split(np.arange(len(self.estimates)), [free.sum() * terms])
+        places = np.full(((not self.constant) + terms + len(shared), len(free)), -1)
+        places[not self.constant :, free] = np.vstack(
+            [own.reshape(-1, terms).T, shared[:, None].repeat(free.sum(), axis=1)]
+        )
+        return places
+
+    def _unknown(self, regressors: np.ndarray) -> np.ndarray:
+        """By row and arm, whether the log leaves the expected reward open."""
+        unknown, places = np.zeros((len(regressors), len(self.arms)), bool), self._places
+        if self.open_directions.size:
+            directions = np.pad(self.open_directions.reshape(len(self.estimates), -1), [(0, 1), (0, 0)])
+            for arm, own in enumerate(directions[places.T]):
+                unknown[:, arm] = _is_open(regressors, own[:, own.any(axis=0)]).any(axis=1)
+        return unknown
+
+    def _choices(self, rows: Rows) -> np.ndarray:
+        """The best arm's position. A category that the fit never saw counts as its base."""
+        regressors = self._regressors(rows)
+        return np.where(self._unknown(regressors), -np.inf, regressors @ self._by_arm(self._solution)).argmax(
+            1
+        )
+
     def _require_arms(self) -> None:
         if self.arms == [None]:
             raise ValueError("This fit has no arms to choose between: it was made with arm=None.")
@@ -221,8 +297,9 @@ class BanditResult(Result):
         self._require_arms()
         if key not in self.arms:
             raise ValueError(f"There is no arm {key!r}. The arms are {listing(self.arms)}.")
-        is_own = np.arange(len(self.arms)) == self.arms.index(key)
-        return np.kron(is_own[np.isnan(self.known)], self._terms_at(at or {})), np.nansum(self.known[is_own])
+        arm, weights = self.arms.index(key), np.zeros(len(self.estimates) + 1)
+        weights[self._places[not self.constant :, arm]] = self._terms_at(at or {})
+        return weights[:-1], np.nan_to_num(self.known[arm])
 
     def _terms_at(self, at: Mapping[str, Any]) -> np.ndarray:
         values, variables = dict(at), self._variables
@@ -255,6 +332,9 @@ class BanditResult(Result):
                 margins[:, column] = np.maximum(margins[:, column], hull)
         return margins
 
+    def _weighted_rows(self, at: np.ndarray) -> np.ndarray | None:
+        return self.counts[at] if self.settings.get("propensity") else None
+
     def _arm_index(self) -> pd.Index:
         return to_index(np.fromiter(["reward"] if self.arms == [None] else self.arms, dtype=object), "arm")
 
@@ -286,12 +366,16 @@ class BanditResult(Result):
         return np.ascontiguousarray(np.hstack(terms))
 
     def _by_arm(self, params: np.ndarray) -> np.ndarray:
-        free = np.isnan(self.known)
-        estimated = params.reshape(free.sum(), -1).T
-        coefficients = np.zeros((len(estimated) + (not self.constant), len(free)))
-        coefficients[0, ~free] = self.known[~free]
-        coefficients[-len(estimated) :, free] = estimated
+        coefficients = np.append(params, 0)[self._places]
+        coefficients[0] += np.nan_to_num(self.known)
         return coefficients
+
+
+def _is_open(weights: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Whether sums of coefficients move along each direction, by more than rounding."""
+    if not directions.size:
+        return np.zeros((len(weights), 0), bool)
+    return np.abs(weights @ directions) > 1e-6 * (np.abs(weights) @ np.abs(directions))
 
 
 def _switches(
@@ -302,4 +386,9 @@ def _switches(
         if (unseen := positions_among(rows.labels[role], labels) < 0).any():
             rows = rows.only(~unseen, "unseen")
     logged = positions_among(rows.labels["arm"], result.arms)
-    return impact.switches(result._regressors(rows), logged, coefficients, noise)
+    regressors = result._regressors(rows)
+    unknown = result._unknown(regressors)
+    # A decision whose own reward is open stays as it is.
+    stays = np.flatnonzero(unknown[np.arange(rows.count), logged])
+    unknown[stays] = np.arange(len(result.arms)) != logged[stays, None]
+    return impact.switches(regressors, logged, unknown, coefficients, noise)

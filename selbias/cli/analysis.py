@@ -20,8 +20,8 @@ def analyze(
     estimator: Annotated[
         str | None,
         option(
-            "relative, choice, bernoulli, response, crossed, naive, joint, arm-specific or "
-            "ols. By default, the best that the log allows.",
+            "relative, choice, bernoulli, response, crossed, naive, joint, arm-specific, "
+            "control-function, ipw or ols. By default, the best that the log allows.",
             metavar="NAME",
         ),
     ] = None,
@@ -35,6 +35,7 @@ def analyze(
         str | None, option("For text that is not UTF-8, such as cp1252.", metavar="NAME")
     ] = None,
     randomized: Annotated[str | None, option("True where the item or arm was assigned at random.")] = None,
+    time: Annotated[str | None, option("When the row happened. Give '' to leave a time column out.")] = None,
     item: Annotated[str | None, option("What was rated.", _RATINGS)] = None,
     rating: Annotated[str | None, option("The rating.", _RATINGS)] = None,
     missing: Annotated[
@@ -49,7 +50,6 @@ def analyze(
     feedback: Annotated[
         str | None, option("How the item compared with what the user expected.", _RATINGS)
     ] = None,
-    time: Annotated[str | None, option("When it was rated.", _RATINGS)] = None,
     n_items: Annotated[int | None, option("How many items were ranked.", _RATINGS, metavar="K")] = None,
     bonus: Annotated[
         str | None,
@@ -95,6 +95,10 @@ def analyze(
     exog: Annotated[
         list[str] | None, option("A covariate unrelated to the noise. Repeat for more.", _BANDITS)
     ] = None,
+    shared: Annotated[
+        list[str] | None,
+        option("Such a covariate with one coefficient for all arms. Repeat for more.", _BANDITS),
+    ] = None,
     endog: Annotated[
         list[str] | None, option("A covariate that may be related to the noise. Repeat for more.", _BANDITS)
     ] = None,
@@ -105,7 +109,9 @@ def analyze(
     categorical: Annotated[
         list[str] | None, option("Numbers to treat as categories. Repeat for more.", _BANDITS)
     ] = None,
-    cluster: Annotated[str | None, option("Groups of rows with correlated noise.", _BANDITS)] = None,
+    cluster: Annotated[
+        list[str] | None, option("Groups of rows with correlated noise. Repeat for a second way.", _BANDITS)
+    ] = None,
     propensity: Annotated[
         str | None, option("The probability that the policy gave to the arm it chose.", _BANDITS)
     ] = None,
@@ -127,6 +133,8 @@ def analyze(
 
         if no_arm and settings.setdefault("arm", None) is not None:
             raise ValueError("Give --arm or --no-arm, not both.")
+        if time == "":
+            settings["time"] = None
         if bonus not in (None, "estimate"):
             settings["bonus"] = _number(bonus, "--bonus takes a number or 'estimate'")
         if missing:

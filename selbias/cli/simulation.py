@@ -13,18 +13,22 @@ from selbias.cli.common import option, plain_errors
 Scenario = Annotated[
     str,
     typer.Argument(
-        help="marketplace, impressions, orders, panel, two-arm, balanced or safe-risky.", show_default=False
+        help="marketplace, impressions, orders, panel, experiment, two-arm, balanced or safe-risky.",
+        show_default=False,
     ),
 ]
 Seed = Annotated[int, typer.Option(help="Fixes the random numbers.", min=0)]
-Items = Annotated[int | None, typer.Option(help="How many items.", min=2)]
+Items = Annotated[int | None, typer.Option(help="How many items, or arms of an experiment.", min=2)]
 Server = Annotated[str | None, typer.Option(help="average, ucb, thompson, bernoulli, relative or oracle.")]
 Tastes = Annotated[str | None, typer.Option(help="bernoulli, normal or gumbel.")]
 Grades = Annotated[str | None, typer.Option(help="continuous, stars or thumbs.")]
 Response = Annotated[str | None, typer.Option(help="Who rates: all, delighted, j-shaped or flat.")]
 Policy = Annotated[
     str | None,
-    typer.Option(help="random, oracle, ols-greedy, ols-ucb, 2sls-greedy, iv-greedy or iv-greedy-published."),
+    typer.Option(
+        help="random, oracle, ols-greedy, ols-ucb, 2sls-greedy, iv-greedy or iv-greedy-published. "
+        "For an experiment, thompson or random."
+    ),
 ]
 
 

@@ -1,28 +1,32 @@
 """The bandit log: a row is a decision."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from selbias import limits
-from selbias.errors import LogError
+from selbias.errors import LogError, listing
 from selbias.logs.columns import Field, Labels, require_level_limit
 from selbias.logs.columns.labels import order_of
 from selbias.logs.grades import Grades
-from selbias.logs.reader import CHANGED, Reader
+from selbias.logs.reader import CHANGED, Excerpt, Reader
 from selbias.logs.rows import Rows, require_rows
+from selbias.logs.samples import Distribution
 from selbias.logs.sources.source import Source
 from selbias.logs.sums import Tally, add, merge_all
 from selbias.logs.terms import Variable
+from selbias.logs.timeline import Timeline
 from selbias.parallel import in_parallel
 
 Summary = TypeVar("Summary")
 _SAMPLE = 1024
 # Below this a row is as good as left out of the other arms, and should not count for thousands.
-_LEAST_CHANCE = 1e-3
+LEAST_CHANCE = 1e-3
+CLUSTERS = ("cluster", "cluster 2")
 
 
 @dataclass(frozen=True)
@@ -30,21 +34,26 @@ class Decisions:
     """Rows of a bandit log. `group` is the arm, plus the number of arms if the row was randomized."""
 
     columns: list[np.ndarray]
-    """One for each variable, categories as codes, and last the reward."""
+    """One for each variable, categories as codes; then any time; and last the reward."""
     group: np.ndarray
     weight: np.ndarray | None = None
     cluster: np.ndarray | None = None
+    other_cluster: np.ndarray | None = None
+    period: np.ndarray | None = None
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Decisions":
-        weight, cluster = (None if column is None else column[rows] for column in (self.weight, self.cluster))
-        return Decisions([column[rows] for column in self.columns], self.group[rows], weight, cluster)
+        rest: list[Any] = [None if column is None else column[rows] for column in self._rest]
+        return Decisions([column[rows] for column in self.columns], *rest)
 
     def __add__(self, other: "Decisions") -> "Decisions":
         def join(first: np.ndarray | None, second: Any) -> Any:
             return None if first is None else np.concatenate([first, second])
 
-        columns, group = [*map(join, self.columns, other.columns)], join(self.group, other.group)
-        return Decisions(columns, group, join(self.weight, other.weight), join(self.cluster, other.cluster))
+        return Decisions([*map(join, self.columns, other.columns)], *map(join, self._rest, other._rest))
+
+    @property
+    def _rest(self) -> list[np.ndarray | None]:
+        return [self.group, self.weight, self.cluster, self.other_cluster, self.period]
 
 
 @dataclass(frozen=True)
@@ -61,18 +70,53 @@ class _Sample:
         return _Sample({role: values[:: len(values) // (2 * _SAMPLE) + 1] for role, values in both.items()})
 
 
+def bandit_fields(
+    source: Source,
+    variables: Sequence[str],
+    categorical: Sequence[str],
+    clusters: Sequence[str],
+    *,
+    arm: str | None,
+    reward: str,
+    time: str | None,
+    propensity: str | None = None,
+    randomized: str | None = None,
+) -> dict[str, Field]:
+    limits.require_within(len(variables), limits.COLUMNS, "columns", "Use fewer covariates or instruments.")
+    if unused := [name for name in categorical if name not in variables]:
+        raise ValueError(
+            f"categorical names {listing(unused)}, which is neither a covariate nor an instrument."
+        )
+    if len(set(clusters)) < len(clusters) or len(clusters) > len(CLUSTERS):
+        raise ValueError(f"cluster takes one column or two different ones, not {listing(clusters)}.")
+    fields = {
+        f"variable {position}": source.field(
+            name, "covariate or instrument", "category" if name in categorical else "covariate"
+        )
+        for position, name in enumerate(variables)
+    }
+    fields = source.named(arm, "arm", "label") | {"reward": source.field(reward, "reward", "number")} | fields
+    fields |= source.named(propensity, "propensity", "probability") | source.named(
+        randomized, "randomized", "flag"
+    )
+    fields |= source.optional(time, "time", "time", fields)
+    return fields | {
+        role: source.field(name, "cluster", "label") for role, name in zip(CLUSTERS, clusters, strict=False)
+    }
+
+
 class BanditLog:
     """A first pass finds the arms, categories, clusters and means. `reduce` makes further passes.
 
-    `fields` hold the reward, a "variable 0" and so on for the `variables`, and any of the arm, the
-    propensity, the randomized flag and the cluster. With no arm column, the one arm is None.
+    The reader's fields hold the reward, a "variable 0" and so on for the `variables`, and any of the arm,
+    the propensity, the randomized flag, the `CLUSTERS` and the time. With no arm column, the one arm is None.
     """
 
-    def __init__(self, source: Source, fields: Mapping[str, Field], variables: Sequence[str]) -> None:
+    def __init__(self, reader: Reader | Excerpt, variables: Sequence[str], sums_weights: bool = True) -> None:
         names = {f"variable {position}": name for position, name in enumerate(variables)}
-        self._reader = Reader(source, fields)
+        self._reader, fields = reader, reader.fields
         labels, sums, dropped, others = self._reader.reduce(
-            partial(_survey, list(names)), partial(_merge, fields), "Surveying the log"
+            partial(_survey, list(names), sums_weights), partial(_merge, fields), "Surveying the log"
         )
         self.nobs, self.dropped = int(sum(labels["arm"].sums.flat)) if labels else 0, dict(dropped)
         require_rows(self.nobs, self.dropped)
@@ -83,11 +127,14 @@ class BanditLog:
         self.weight_sums = others["weights"].sums[order] if "weights" in others else None
         """By arm, the sums of 1 / p, 1 / p² and, where another arm had a chance, 1 / (1 − p)."""
         self.arms: list[Any] = tidy["arm"].tolist() if "arm" in fields else [None]
-        self.clusters = len(tidy["cluster"]) if "cluster" in tidy else None
+        self.cluster_counts = tuple(len(tidy[role]) for role in CLUSTERS if role in tidy)
+        self.clusters = min(self.cluster_counts, default=None)
+        self.timeline = Timeline.of(others["time"], self.nobs) if "time" in fields else None
         self.weighted = "propensity" in fields
         self.reward_mean = sums["reward"] / self.nobs
-        self.grades: Grades = others.get("grades", Grades(None, self.nobs))
-        """Of the rewards, if there are no covariates."""
+        self.reward_grades: Grades = others["grades"]
+        self.grades = Grades(None, self.nobs) if variables else self.reward_grades
+        """Those that each arm's estimate is a mean of."""
         self.sample = {names[role]: values for role, values in others["sample"].columns.items()}
         """Some rows of the variables that are numbers."""
         self.variables = [
@@ -96,9 +143,46 @@ class BanditLog:
             else Variable(name, sums[role] / self.nobs)
             for role, name in names.items()
         ]
-        self._decode = partial(_decisions, [*names, "reward"], tidy)
-        self._kept = [*in_parallel(self._decode, self._reader.kept, self._reader.threads)]
+        self.decode = partial(_decisions, list(names), tidy, self.timeline)
+        self.arm_sizes = self.group_sizes.reshape(-1, len(self.arms)).sum(axis=0)
+        """These stay as they are in a log `without` some arms."""
+        self._kept = [*in_parallel(self.decode, self._reader.kept, self._reader.threads)]
         self._reader.kept = []
+
+    def changed(self, change: Callable[[Decisions], Decisions]) -> "BanditLog":
+        """The same log, with `change` made to its rows in every pass."""
+        log = copy(self)
+        log.decode = partial(_compose, change, self.decode)
+        log._kept = [*in_parallel(change, self._kept, self._reader.threads)]
+        return log
+
+    def without(self, arms: np.ndarray) -> "BanditLog":
+        """The arms in this mask stay, with no rows."""
+        is_kept = np.resize(~arms, len(self.group_sizes))
+        if not self.group_sizes[~is_kept].any():
+            return self
+        log = self.changed(partial(_of_groups, is_kept))
+        log.group_sizes = self.group_sizes * is_kept
+        return log
+
+    def as_one_arm(self) -> "BanditLog":
+        """All rows in one group, with no weights."""
+        log = self.changed(_in_one_group)
+        log.arms, log.weighted, log.weight_sums = [None], False, None
+        log.group_sizes = log.arm_sizes = self.group_sizes.sum(keepdims=True)
+        return log
+
+    def as_arms(self) -> "BanditLog":
+        """For rows that were `changed` to have the arm as their group, and no weights."""
+        log = copy(self)
+        log.group_sizes, log.weighted, log.weight_sums = self.arm_sizes, False, None
+        return log
+
+    def untimed(self) -> "BanditLog":
+        """For sums that need no periods."""
+        log = copy(self)
+        log.timeline = None
+        return log
 
     def use_one_thread(self) -> None:
         """For summaries so large that several at once would fill the memory."""
@@ -107,17 +191,25 @@ class BanditLog:
     def reduce(self, sum_up: Callable[[Decisions], Summary], task: str) -> Summary:
         if self._kept:
             return merge_all(in_parallel(sum_up, self._kept, self._reader.threads), add)
-        return self._reader.reduce(partial(_compose, sum_up, self._decode), add, task)
+        return self._reader.reduce(partial(_compose, sum_up, self.decode), add, task)
 
     def whole(self) -> Decisions:
         return self.reduce(lambda decisions: decisions, "Reading")
+
+
+def _in_one_group(rows: Decisions) -> Decisions:
+    return replace(rows, group=np.zeros(len(rows.group), np.intp), weight=None)
+
+
+def _of_groups(is_kept: np.ndarray, rows: Decisions) -> Decisions:
+    return rows[np.flatnonzero(is_kept[rows.group])]
 
 
 def _arm(rows: Rows) -> Labels:
     return rows.labels.get("arm") or Labels(np.zeros(rows.count, np.intp), np.zeros(1))
 
 
-def _survey(variables: list[str], rows: Rows) -> list[Any]:
+def _survey(variables: list[str], sums_weights: bool, rows: Rows) -> list[Any]:
     if not rows.count:
         return [{}, {}, rows.dropped, {}]
     labels = {
@@ -134,15 +226,17 @@ def _survey(variables: list[str], rows: Rows) -> list[Any]:
     # Every so many rows would miss what alternates.
     some = np.random.default_rng(0).choice(rows.count, min(rows.count, _SAMPLE), replace=False)
     sample = {role: rows.numbers[role][some] for role in variables if role in rows.numbers}
-    others: dict[str, Any] = {"sample": _Sample(sample)}
-    if not variables:
-        others["grades"] = Grades.of(rows.numbers["reward"])
-    if "propensity" in rows.numbers:
+    others: dict[str, Any] = {"sample": _Sample(sample), "grades": Grades.of(rows.numbers["reward"])}
+    if "time" in rows.numbers:
+        others["time"] = Distribution.of(rows.numbers["time"])
+    if sums_weights and "propensity" in rows.numbers:
         weight, rest = 1 / rows.numbers["propensity"], 1 - rows.numbers["propensity"]
-        passed_up = (rest > 0) / rest.clip(_LEAST_CHANCE)
+        passed_up = (rest > 0) / rest.clip(LEAST_CHANCE)
         sums = [np.bincount(arm.codes, values) for values in (weight, weight**2, passed_up)]
         others["weights"] = Tally(arm.values, np.column_stack(sums))
-    totals = {role: float(values.sum()) for role, values in rows.numbers.items()}
+    totals = {
+        role: float(rows.numbers[role].sum()) for role in (*variables, "reward") if role in rows.numbers
+    }
     return [labels, totals, rows.dropped, others]
 
 
@@ -151,7 +245,7 @@ def _merge(variables: Mapping[str, Field], first: list[Any], second: list[Any]) 
     for role, tally in labels.items():
         if role == "arm":
             _require_arm_limit(len(tally.keys))
-        elif role != "cluster":
+        elif role not in CLUSTERS:
             require_level_limit(variables[role], len(tally.keys))
     return [labels, sums, dropped, others]
 
@@ -160,7 +254,9 @@ def _require_arm_limit(count: int) -> None:
     limits.require_within(count, limits.ARMS, "arms", "Check that the arm column names arms, or group them.")
 
 
-def _decisions(roles: list[str], labels: Mapping[str, np.ndarray], rows: Rows) -> Decisions:
+def _decisions(
+    variables: list[str], labels: Mapping[str, np.ndarray], timeline: Timeline | None, rows: Rows
+) -> Decisions:
     coded = {
         role: own.positions_in(labels[role]) for role, own in (rows.labels | {"arm": _arm(rows)}).items()
     }
@@ -170,10 +266,10 @@ def _decisions(roles: list[str], labels: Mapping[str, np.ndarray], rows: Rows) -
     if "randomized" in columns:
         group = group + len(labels["arm"]) * (columns["randomized"] == 1)
     weight = 1 / columns["propensity"] if "propensity" in columns else None
-    return Decisions([columns[role] for role in roles], group, weight, columns.get("cluster"))
+    raw = [columns[role] for role in (*variables, "time", "reward") if role in columns]
+    period = None if timeline is None else timeline.period(columns["time"])
+    return Decisions(raw, group, weight, columns.get("cluster"), columns.get("cluster 2"), period)
 
 
-def _compose(
-    sum_up: Callable[[Decisions], Summary], decode: Callable[[Rows], Decisions], rows: Rows
-) -> Summary:
-    return sum_up(decode(rows))
+def _compose(then: Callable[[Decisions], Summary], first: Callable[[Rows], Decisions], rows: Rows) -> Summary:
+    return then(first(rows))

@@ -1,8 +1,8 @@
 """One way to read any log: summarise each block of it, and merge the summaries."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
 from functools import partial, reduce
 from itertools import chain
 from typing import Any, TypeVar
@@ -49,6 +49,16 @@ class Reader:
                     **{role: settle(cells[role], self.fields[role]) for role in cells},
                 }
 
+    def reduce_frames(
+        self, sum_up: Callable[[pd.DataFrame, Rows], Summary], merge: Merge, task: str
+    ) -> Summary:
+        """A later pass that also gives each block with all its columns. A log in memory is one block."""
+        source = self.source
+        work = partial(_sum_frame, sum_up, self.fields, source.untyped)
+        if source.in_memory:
+            return work(source.whole(source.header, task))
+        return self._over_blocks(work, merge, source.header, (), task)
+
     def _pass(self, sum_up: Callable[[Rows], Summary], merge: Merge, task: str) -> Summary:
         numbers = set(self._columns) - {
             field.column for field in self.fields.values() if not field.takes_floats
@@ -82,6 +92,31 @@ class Reader:
         return summary
 
 
+class Excerpt:
+    """Some of a reader's rows, under other `roles`. Their values mean what they do in the whole log."""
+
+    def __init__(
+        self, reader: Reader, roles: Mapping[str, str], wanted: Callable[[Rows], np.ndarray] | None = None
+    ) -> None:
+        self.threads, self._reader = reader.threads, reader
+        self.fields = {role: reader.fields[theirs] for role, theirs in roles.items()}
+        self._cut = partial(_cut, roles, wanted)
+        self.kept: list[Rows] = [*in_parallel(self._cut, reader.kept, self.threads)]
+
+    def reduce(self, sum_up: Callable[[Rows], Summary], merge: Merge, task: str) -> Summary:
+        if self.kept:
+            return merge_all(in_parallel(sum_up, self.kept, self.threads), merge)
+        return self._reader.reduce(partial(_sum_cut, sum_up, self._cut), merge, task)
+
+
+def _cut(roles: Mapping[str, str], wanted: Callable[[Rows], np.ndarray] | None, read: Rows) -> Rows:
+    return read.named(roles) if wanted is None else read.named(roles).only(wanted(read), "other rows")
+
+
+def _sum_cut(sum_up: Callable[[Rows], Summary], cut: Callable[[Rows], Rows], read: Rows) -> Summary:
+    return sum_up(cut(read))
+
+
 def read_whole(source: Source, fields: Fields, needed_by: str) -> tuple[Block, Rows]:
     block = source.whole(rows.distinct_columns(fields), needed_by)
     return block, read_block(block, fields)
@@ -95,6 +130,14 @@ def read_block(block: Block, fields: Fields) -> Rows:
 def _sum_block(sum_up: Callable[[Rows], Any], fields: Fields, on_cluster: bool, block: Block) -> list[Any]:
     read, forms = rows.read(block, fields)
     return [sum_up(read), forms, *((_checksum(read), None) if on_cluster else (0, (read,)))]
+
+
+def _sum_frame(sum_up: Callable[..., Any], fields: Fields, untyped: Any, block: Block) -> Any:
+    frame = block.frame.copy(deep=False)
+    for column in untyped:
+        with suppress(ValueError):
+            frame[column] = pd.to_numeric(frame[column].to_numpy(object, na_value=None))
+    return sum_up(frame, rows.read(block, fields)[0])
 
 
 def _merge(merge: Merge, fields: Fields, most_kept: int, first: list[Any], second: list[Any]) -> list[Any]:

@@ -33,6 +33,12 @@ class Rows:
             return np.flatnonzero(rows) if rows.dtype == bool else rows
         return self.kept[rows]
 
+    def named(self, roles: Mapping[str, str]) -> "Rows":
+        """Some of the columns, each under a new role."""
+        numbers = {new: self.numbers[old] for new, old in roles.items() if old in self.numbers}
+        labels = {new: self.labels[old] for new, old in roles.items() if old in self.labels}
+        return replace(self, numbers=numbers, labels=labels)
+
     def only(self, mask: np.ndarray, reason: str) -> "Rows":
         kept = np.flatnonzero(mask)
         numbers = {role: frozen(values.take(kept)) for role, values in self.numbers.items()}
@@ -79,8 +85,8 @@ def read(block: Block, fields: Fields) -> tuple[Rows, Forms]:
 
 
 def distinct_columns(fields: Fields) -> list[Hashable]:
-    """The columns behind `fields`. Only the cluster may share its column with another role."""
-    uses = Counter(field.column for role, field in fields.items() if role != "cluster")
+    """The columns behind `fields`. Only a cluster may share its column with another role."""
+    uses = Counter(field.column for role, field in fields.items() if not role.startswith("cluster"))
     if repeated := [column for column, count in uses.items() if count > 1]:
         raise LogError(f"Column {listing(repeated)} is given twice. Each column can play one role.")
     return list(dict.fromkeys(field.column for field in fields.values()))

@@ -7,7 +7,7 @@ import numpy as np
 from selbias.logs.sums import Tally
 
 
-def _scramble(values: np.ndarray) -> np.ndarray:
+def scramble(values: np.ndarray) -> np.ndarray:
     """A fixed pseudo-random 32-bit number for each value."""
     words = (values + 0.0).astype(np.float64, copy=False).view(np.uint64)
     for mixer in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
@@ -19,7 +19,7 @@ def _scramble(values: np.ndarray) -> np.ndarray:
 
 def in_sample(values: np.ndarray, share: np.ndarray | float) -> np.ndarray:
     """Positions of about `share` of the values. Equal values are all in or all out."""
-    return np.flatnonzero(_scramble(values) < np.ceil(share * 2**32).astype(np.uint64))
+    return np.flatnonzero(scramble(values) < np.ceil(share * 2**32).astype(np.uint64))
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Distribution:
     def _thinned(cls, counts: Tally, size: int = 4096) -> "Distribution":
         if len(counts.keys) <= size:
             return cls(counts)
-        draws = _scramble(counts.keys)
+        draws = scramble(counts.keys)
         kept = draws < np.partition(draws, size)[size]
         return cls(Tally(counts.keys[kept], counts.sums[kept]))
 

@@ -16,6 +16,12 @@ class Tally:
     keys: np.ndarray
     sums: np.ndarray
 
+    @classmethod
+    def of(cls, keys: np.ndarray, *columns: np.ndarray) -> "Tally":
+        """Each column's sum over the rows of each key."""
+        codes, distinct = pd.factorize(keys)
+        return cls(distinct, np.column_stack([np.bincount(codes, values) for values in columns]))
+
     def __add__(self, other: "Tally") -> "Tally":
         if not len(self.keys) or not len(other.keys):
             return self if len(self.keys) else other

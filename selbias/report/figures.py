@@ -67,7 +67,12 @@ def estimates(result: Result, ax: Axes | None = None) -> Axes:
             label=note,
         )
         ax.axline(
-            (result.baseline.mean(),) * 2, slope=1, color=GUIDE, linestyle="--", linewidth=1, label="no bias"
+            (np.nanmean(result.baseline),) * 2,
+            slope=1,
+            color=GUIDE,
+            linestyle="--",
+            linewidth=1,
+            label="no bias",
         )
         ax.set(xlabel="naive estimate", ylabel="corrected estimate")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, fontsize=9, borderaxespad=0)

@@ -12,6 +12,7 @@ from selbias.intervals import critical_value
 from selbias.results import CrossedEffectsResult, RatingResult, Result
 
 if TYPE_CHECKING:
+    from selbias.bandits.value import PolicyValue
     from selbias.diagnostics.bootstrap import Normality
     from selbias.diagnostics.study import Study
 
@@ -114,8 +115,8 @@ def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = No
         finding, things = _rating_finding(result, table), "items"
     else:
         finding, things = _bandit_finding(result, table, impact), "coefficients"
-        if (feedback := result.self_fulfilling_bias).notna().any() and result.index.nlevels > 1:  # type: ignore[attr-defined]
-            table.insert(6, "self-fulfilling", feedback)
+        if result.first_stage_f.notna().any() and result.index.nlevels > 1:  # type: ignore[attr-defined]
+            table.insert(6, "self-fulfilling", result.self_fulfilling_bias)  # type: ignore[attr-defined]
     warned = [c.name for c in result.findings if c.status == "warn" and c.message not in result.caveat]
     doubts = f"The checks warn about: {', '.join(warned)}." if warned else ""
     finding = [result.caveat, *finding, doubts, result.assumes]
@@ -125,10 +126,9 @@ def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = No
     if len(table) > most_rows:
         table = table.iloc[np.argsort(-result.counts, kind="stable")[:most_rows]]
         caption += f" These are the {most_rows} of {len(result.estimates):,} {things} with the most rows."
-    dropped = ", ".join(f"{count:,} {reason}" for reason, count in result.dropped.items())
     facts = {
         "Estimates": result.estimand,
-        "Rows": f"{result.nobs:,} used" + (f"; left out: {dropped}" if dropped else ""),
+        "Rows": _rows(result.nobs, result.dropped),
         **result.facts(),
     }
     return Summary(
@@ -179,12 +179,30 @@ def _bandit_finding(result: Any, table: pd.DataFrame, impact: pd.Series | None) 
         finding = _gaps(result, table)
     if len(result.weak):
         finding.append(
-            f"The instruments are weak for {len(result.weak)} coefficients: read "
-            "their intervals, not their standard errors."
+            f"The log identifies {len(result.weak)} coefficients only weakly: read their intervals, "
+            "not their "
+            "standard errors."
         )
+    if not result.covariates and len(result.estimates) > 1:
+        finding.append(_best_arm(result, table.dropna(subset="estimate").droplevel("term")))
     if impact is not None and len(result.arms) > 1 and not np.isnan(impact["lower"]):
         finding.append(_gain(impact))
     return finding
+
+
+def _best_arm(result: Any, table: pd.DataFrame) -> str:
+    """The leader of many is beyond chance only if it beats each rival, at a level shared among the arms."""
+    best, naive = table["estimate"].idxmax(), table["naive"].idxmax()
+    rivals = [
+        arm for arm in result.arms if arm != best and (arm in table.index or arm in result.settings["known"])
+    ]
+    level = 1 - 2 * BIAS_LEVEL / max(len(result.arms), 2)
+    if not result.covariance_root.size or not all(
+        result.compare(best, arm, level)["lower"] > 0 for arm in rivals
+    ):
+        return "The log does not show which arm is best."
+    misled = f" Plain averages would pick arm {label(naive)}." if naive != best else ""
+    return f"Arm {label(best)} comes out best, beyond chance.{misled}"
 
 
 def _gaps(result: Any, table: pd.DataFrame) -> list[str]:
@@ -208,7 +226,7 @@ def _gaps(result: Any, table: pd.DataFrame) -> list[str]:
         f"The clearest case is {case}: {result.baseline[worst]:.3g} against a "
         f"corrected {result.estimates[worst]:.3g}.",
     ]
-    if len(result.arms) > 1:
+    if len(result.arms) > 1 and not np.isnan(result.conditional_f).all():
         gaps[-1] += (
             f" The policy's own choices account for {result.feedback_bias[worst]:+.2g} of that gap of "
             f"{bias[worst]:+.2g}."
@@ -217,8 +235,9 @@ def _gaps(result: Any, table: pd.DataFrame) -> list[str]:
 
 
 def _gain(impact: pd.Series) -> str:
+    way = "by the model" if np.isnan(impact.get("effective_rows", np.nan)) else "by the propensities"
     figures = (
-        f"{impact['reward_forgone_per_decision']:.3g} a decision out of sample (95% interval "
+        f"{impact['reward_forgone_per_decision']:.3g} a decision out of sample, {way} (95% interval "
         f"{impact['lower']:.3g} to {impact['upper']:.3g})"
     )
     if impact["lower"] > 0:
@@ -229,6 +248,28 @@ def _gain(impact: pd.Series) -> str:
     return (
         f"The log does not show that choosing by the corrected coefficients would gain anything: {figures}."
     )
+
+
+def summarise_value(value: "PolicyValue") -> Summary:
+    table = pd.DataFrame([value.value, value.gain]).rename_axis("per decision")
+    (estimate, _, lower, upper), (gain, _, least, most) = table.to_numpy()
+    verdict = "more than" if least > 0 else "less than" if most < 0 else "no different, beyond chance, from"
+    finding = [
+        "A check failed, so do not rely on these numbers." * any(c.status == "fail" for c in value.findings),
+        value.caveat,
+        f"The policy would earn {estimate:.4g} a decision ({value.level:.0%} interval {lower:.4g} to "
+        f"{upper:.4g}). That is {verdict} the logged policy's {value.logged:.4g}: a gain of {gain:.3g} "
+        f"({least:.3g} to {most:.3g}).",
+        "It was learned on earlier stretches of the log than it was judged on." * bool(value.learned),
+    ]
+    facts = {"Rows": _rows(value.nobs, value.dropped), "Effective rows": f"{value.effective_rows:,.0f}"}
+    caption = f"Doubly robust estimates, with {value.level:.0%} intervals."
+    return Summary("Policy value", [*filter(None, finding)], facts, [Table(caption, table)], value.findings)
+
+
+def _rows(used: int, dropped: dict[str, int]) -> str:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
+    return f"{used:,} used" + (f"; left out: {reasons}" if reasons else "")
 
 
 def at_largest_size(table: pd.DataFrame) -> pd.DataFrame:

@@ -174,7 +174,12 @@ class Result(ABC):
             return np.tile(critical_value(tail, self.dof[at]) * self.errors[at], (2, 1))
         span = np.ptp(self.scale)
         rates = (self.estimates[at] - self.scale[0]) / span
-        return span * np.abs(np.array(rate_interval(rates, self.trials[at], tail)) - rates)
+        return span * np.abs(
+            np.array(rate_interval(rates, self.trials[at], tail, self._weighted_rows(at))) - rates
+        )
+
+    def _weighted_rows(self, at: np.ndarray) -> np.ndarray | None:
+        return None
 
     def _reach(self, tail: float, at: np.ndarray) -> np.ndarray:
         """The same in standard errors."""

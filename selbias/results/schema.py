@@ -12,7 +12,7 @@ from selbias.checks import Check
 from selbias.results.reweighting import Reweighting
 from selbias.results.shared_errors import SharedErrors
 
-FORMAT, FORMAT_VERSION = "selbias result", 3
+FORMAT, FORMAT_VERSION = "selbias result", 4
 _FACTORS = ("rating_edges", "by_rating", "by_item")
 
 
@@ -99,6 +99,9 @@ _DETAILS: dict[str, _Names] = {
         "known": ("known", _numbers),
         "constant": ("constant", bool),
         "covariates": ("covariates", _covariates),
+        "shared_covariates": ("shared_covariates", int),
+        "open_directions": ("open_directions", _numbers),
+        "stand_ins": ("stand_ins", _numbers),
         "settings": ("settings", lambda own: own | {"known": dict(_label(own["known"]))}),
         "online": ("is_online", bool),
         "bias_pvalue": ("bias_pvalue", _number),
@@ -140,7 +143,7 @@ def write(result: Any, path: str | os.PathLike) -> None:
 
 def read(path: str | os.PathLike, build: Callable[[str, dict[str, Any]], Any]) -> Any:
     """`build` makes the result from its kind and its attributes."""
-    with storage.reading_document(path, FORMAT, FORMAT_VERSION, [_from_version_1, _from_version_2]) as saved:
+    with storage.reading_document(path, FORMAT, FORMAT_VERSION, _MIGRATIONS) as saved:
         kind, table, covariance = saved["kind"], saved["estimates"], saved["covariance"]
         values = {
             attribute: convert(part[name])
@@ -211,3 +214,13 @@ def _from_version_2(saved: dict[str, Any]) -> None:
         details["online"] = saved["estimator"] == "IVGreedy"
         details["covariates"] = [own | {"means": []} for own in old["covariates"]]
         saved["covariance"] = {"root": old["covariance_root"]} if old["covariance_root"] else None
+
+
+def _from_version_3(saved: dict[str, Any]) -> None:
+    """Its bandit fits identified every coefficient, shared none, and used no time."""
+    if saved["kind"] == "bandit":
+        saved["details"] |= {"shared_covariates": 0, "open_directions": [], "stand_ins": []}
+        saved["details"]["settings"]["time"] = None
+
+
+_MIGRATIONS = [_from_version_1, _from_version_2, _from_version_3]

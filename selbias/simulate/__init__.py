@@ -1,6 +1,7 @@
 """Worlds with a known truth. Their logs are plain DataFrames."""
 
 from selbias.simulate.bandit_world import POLICIES, BanditRun, bandit
+from selbias.simulate.experiment import ExperimentRun, experiment
 from selbias.simulate.grading import DELIGHTED, STARS, THUMBS
 from selbias.simulate.market import SERVERS, MarketRun, marketplace
 from selbias.simulate.orders import OrdersRun, orders
@@ -17,6 +18,7 @@ __all__ = [
     "THUMBS",
     "BanditRun",
     "Bernoulli",
+    "ExperimentRun",
     "Gumbel",
     "MarketRun",
     "Normal",
@@ -24,6 +26,7 @@ __all__ = [
     "PanelRun",
     "Scenario",
     "bandit",
+    "experiment",
     "marketplace",
     "orders",
     "panel",

@@ -10,6 +10,7 @@ import numpy as np
 import selbias as sb
 from selbias.errors import require_one_of
 from selbias.simulate.bandit_world import bandit
+from selbias.simulate.experiment import experiment
 from selbias.simulate.grading import DELIGHTED, STARS, THUMBS
 from selbias.simulate.market import marketplace
 from selbias.simulate.orders import orders
@@ -69,6 +70,10 @@ def _panel(seed: int, size: int, *, items: int) -> Any:
     return panel(max(size // ratings, 2), items, ratings, seed=seed)
 
 
+def _experiment(seed: int, size: int, *, items: int, policy: str) -> Any:
+    return experiment(np.linspace(0.015, 0.03, items), size, policy=policy, drift=0.4, seed=seed)
+
+
 def _bandit(name: str, seed: int, size: int, *, policy: str) -> Any:
     return bandit(name, size, policy=policy, seed=seed)
 
@@ -79,6 +84,7 @@ def _bandit_estimators(run: Any) -> dict[str, Any]:
         "OLS": sb.ArmOLS(exog=[*columns["exog"], *columns["endog"]], known=columns.get("known")),
         "arm-specific 2SLS": sb.ArmSpecific2SLS(**columns),
         "joint 2SLS": sb.Joint2SLS(**columns, randomized="randomized"),
+        "control function": sb.ArmControlFunction(**columns),
     }
 
 
@@ -111,6 +117,12 @@ NAMED = {
         6_000,
         {"items": 100},
         lambda _: {"naive mean": sb.NaiveMean(), "crossed effects": sb.CrossedEffectsEstimator()},
+    ),
+    "experiment": Named(
+        _experiment,
+        100_000,
+        {"items": 5, "policy": "thompson"},
+        lambda _: {"sample mean": sb.ArmOLS(time=None), "weighted": sb.ArmIPW()},
     ),
     **{
         name: Named(partial(_bandit, name), 20_000, {"policy": "iv-greedy"}, _bandit_estimators)

@@ -72,6 +72,45 @@ def least_squares(rows: int) -> Calls:
     }
 
 
+def control_function(rows: int, instruments: list[str] | None = None) -> Calls:
+    run = sb.simulate.bandit("balanced", rows, policy="oracle", seed=11)
+    columns = run.columns | ({"instruments": instruments} if instruments else {})
+    return {
+        "selbias": partial(sb.ArmControlFunction(**columns).fit, run.log),
+        "Joint2SLS": partial(sb.Joint2SLS(**columns).fit, run.log),
+    }
+
+
+def weighted(rows: int, time: str | None) -> Calls:
+    from statsmodels.api import WLS
+
+    log = sb.simulate.experiment(np.linspace(0.01, 0.03, 10), rows, seed=11).log
+    arms = [
+        (own["reward"].to_numpy(float), 1 / own["propensity"].to_numpy()) for _, own in log.groupby("arm")
+    ]
+    return {
+        "selbias": partial(sb.ArmIPW(time=time).fit, log),
+        "statsmodels": lambda: [WLS(y, np.ones(len(y)), w).fit(cov_type="HC0").bse for y, w in arms],
+    }
+
+
+def value(rows: int, time: str | None) -> Calls:
+    from estimators.bandits import gaussian, snips
+
+    log = sb.simulate.experiment(np.linspace(0.01, 0.03, 10), rows, seed=11).log
+    pairs = log["propensity"].tolist(), log["reward"].tolist()
+
+    def by_vw() -> Any:
+        estimate, interval = snips.Estimator(), gaussian.Interval()
+        for propensity, reward in zip(*pairs, strict=True):
+            estimate.add_example(propensity, reward, 0.1)
+            interval.add_example(propensity, reward, 0.1)
+        return estimate.get(), interval.get()
+
+    uniform = dict.fromkeys(range(10), 0.1)
+    return {"selbias": partial(sb.policy_value, log, uniform, time=time), "vw-estimators": by_vw}
+
+
 def aged_policy(age: int) -> tuple[sb.IVGreedy, pd.DataFrame]:
     run = sb.simulate.bandit("two-arm", age, seed=11)
     policy = sb.IVGreedy([1, 2], **run.columns, explore=50, seed=0)
@@ -138,6 +177,13 @@ CASES = {
     "Joint2SLS, 1M rows, one instrument in splines": partial(splines, 10**6),
     "ArmOLS, 2,000 rows, stream": partial(least_squares, 2000),
     "ArmOLS, 1M rows": partial(least_squares, 10**6),
+    "ArmControlFunction, 20,000 rows, one instrument": partial(control_function, 20_000, ["z"]),
+    "ArmControlFunction, 1M rows, one instrument": partial(control_function, 10**6, ["z"]),
+    "ArmControlFunction, 1M rows": partial(control_function, 10**6),
+    "ArmIPW, 1M clicks": partial(weighted, 10**6, None),
+    "ArmIPW, 1M clicks over 20 days": partial(weighted, 10**6, "time"),
+    "policy_value, 1M clicks": partial(value, 10**6, None),
+    "policy_value, 1M clicks over 20 days": partial(value, 10**6, "time"),
     "IVGreedy, 1,000 steps at age 1,000": partial(online_steps, 1_000),
     "IVGreedy, 1,000 steps at age 200,000": partial(online_steps, 200_000),
     "IVGreedy.result at age 200,000": partial(online_result, 200_000),

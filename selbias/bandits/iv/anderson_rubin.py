@@ -34,15 +34,19 @@ def evidence_curves(fit: Fit, errors: np.ndarray, wanted: np.ndarray) -> np.ndar
     columns[..., -1:] = fit.residual
     request = Request(columns, np.ones(form.size + 1, bool), pairs, system.instruments)
     z = form.z[:, None, : system.instruments]
-    covariances = z.mT @ fit.sums.gauge.measure(system, request).covariances @ z
+    covariances = z.mT @ fit.sums.covariances(system, request) @ z
     both = np.concatenate([form.x, fit.residual], axis=2)
-    sums = form.inner(form.z, both), form.inner(both, both), covariances
+    moments, products, own = form.inner(form.z, both), form.inner(both, both), np.arange(form.size)
+    # These hold anyway, except for a regressor that only keeps its place.
+    moments[..., :-1], products[:, :-1, :-1] = 0, np.eye(form.size)
+    moments[:, own, own] = form.correlations
+    sums = moments, products, covariances
     return np.array([_curve(fit, position, errors[position], sums) for position in wanted])
 
 
 def _curve(fit: Fit, position: int, error: float, sums: tuple[np.ndarray, ...]) -> np.ndarray:
     """`sums` are Z′(X, e), (X, e)′(X, e), and the moments' covariance for each pair of covariates and e."""
-    size, (equation, term) = fit.form.size, divmod(position, fit.form.size)
+    size, (equation, term) = fit.form.size, divmod(position, fit.to_params.shape[1])
     moments, products, covariances = (own[equation] for own in sums)
     # Residuals that hold the coefficient at b: any change that leaves it alone, and one that sets it.
     row, angles = fit.to_params[equation, term], grid_angles(GRID)

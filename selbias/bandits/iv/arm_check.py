@@ -27,7 +27,7 @@ def check_arms(log: BanditLog, sums: Sums) -> Check:
     """
     check = _judge(sums, log, robust=False) if sums.model.constant else None
     # The free answer takes rows as alike and independent, so it overstates under weights or clusters.
-    overstates = log.weighted or log.clusters is not None
+    overstates = log.weighted or log.clusters is not None or log.timeline is not None
     if check is None or check.status != "pass" or (overstates and check.pvalue < 0.05):
         model = replace(sums.model, constant=True)
         size = len(model.instrument_names) + int(np.clip(np.sqrt(log.nobs) / 3, 10, 45))
@@ -48,7 +48,7 @@ def _judge(sums: Sums, log: BanditLog, robust: bool) -> Check:
     remedy = "Use Joint2SLS, or log the policy's probabilities and pass them as propensity."
     if log.weighted:
         # Rare large weights skew the statistic, by one over the root of the rows that they are worth.
-        effective = effective_rows(log).min()
+        effective = effective_rows(log)[sums.sizes > 0].min()
         units, dof = min(units, len(log.arms) * effective), min(dof, np.sqrt(effective))
         remedy = (
             "The propensities do not undo that: they are wrong, or some arm had no chance. Use Joint2SLS."
@@ -73,7 +73,9 @@ def _z_scores(sums: Sums, robust: bool) -> tuple[np.ndarray, np.ndarray]:
     design, arms, nobs = sums.design, len(sums.sizes), sums.sizes.sum()
     indicators = [Columns(design.first(1), [arm]) for arm in range(arms)]
     endog = Columns(np.eye(design.width)[:, design.basis : -1], range(arms))
-    system = System.pooled(arms, [*indicators, endog], [Columns(design.first(design.basis), range(arms))])
+    system = System.pooled(
+        range(arms), [*indicators, endog], [Columns(design.first(design.basis), range(arms))]
+    )
     [products] = system.total(sums.fitted_grams)
 
     scaling = whitening(products[: design.basis, : design.basis])
@@ -90,6 +92,6 @@ def _z_scores(sums: Sums, robust: bool) -> tuple[np.ndarray, np.ndarray]:
 
     of_arms, count = residuals[:, :arms], correlations.shape[1]
     request = Request(residuals[None, :, arms:], np.ones(count, bool), own_pairs(count), system.width)
-    variances = (of_arms * (sums.gauge.measure(system, request).covariances[0] @ of_arms)).sum(axis=1).T
+    variances = (of_arms * (sums.covariances(system, request)[0] @ of_arms)).sum(axis=1).T
     z = left[:arms, arms:] * spare / np.sqrt(sums.unseen * variances.clip(1e-250))
     return correlations, z * (correlations != 0)

@@ -31,7 +31,7 @@ def check_rank(fit: Fit, strength: Strength) -> Check:
     worst = int(strength.rank_pvalue.argmax())
     statistic, pvalue = float(strength.rank_statistic[worst]), float(strength.rank_pvalue[worst])
     if math.isnan(pvalue):
-        return note("joint rank", "warn", _TOO_FEW)
+        return note("joint rank", "warn", _too_few_clusters(fit, strength))
     if pvalue < _RANK_LEVEL:
         message = "The instruments move every combination of the covariates."
         return Check("joint rank", "pass", statistic, pvalue, message)
@@ -39,21 +39,38 @@ def check_rank(fit: Fit, strength: Strength) -> Check:
         f"The model is not identified{_place(fit, worst)}: the instruments are too weak to move some "
         f"combination of the covariates (rank test p = {pvalue:.2g}). {fit.advice}"
     )
+    if strength.lacks_clusters:
+        message = _too_few_clusters(fit, strength)
     return Check("joint rank", "fail", statistic, pvalue, message)
+
+
+def _too_few_clusters(fit: Fit, strength: Strength) -> str:
+    return (
+        f"There are too few clusters, {fit.sums.gauge.clusters}, to show that the model is identified: the "
+        f"test has {strength.f_dof.max():.0f} degrees of freedom. Cluster by a finer unit, or collect more. "
+        "For days, name the column as the time and not as the cluster."
+    )
 
 
 def check_first_stage(fit: Fit, strength: Strength) -> Check:
     model = fit.sums.model
     # In an arm's own equation, its exogenous terms are their own instruments.
     first_instrumented = len(term_names(model.constant, model.exog)) * (len(model.free) == len(fit.rows))
-    by_arm = strength.f.reshape(len(model.free), -1)[:, first_instrumented:]
+    by_arm = strength.f.ravel()[: len(model.free) * len(model.terms)].reshape(len(model.free), -1)[
+        :, first_instrumented:
+    ]
     arm, term = divmod(int(by_arm.argmin()), by_arm.shape[1])
     f, dof = float(by_arm[arm, term]), strength.f_dof[arm % len(strength.f_dof)]
     message = (
         f"The smallest conditional first-stage F is {f:.4g}, for "
         f"{model.terms[first_instrumented + term]!r}{model.place(model.free[arm])}."
     )
-    if weak := len(strength.weak):
+    if (weak := len(strength.weak)) and strength.lacks_clusters:
+        message = (
+            f"There are too few clusters, {fit.sums.gauge.clusters}, to measure the first stage, so {weak} "
+            "of the intervals are widened to take in their Anderson-Rubin sets."
+        )
+    elif weak:
         message += (
             f" That is weak for this many instruments, so {weak} of the intervals are widened to take in "
             "their Anderson-Rubin sets, and their standard errors are too small. Stronger instruments or "
@@ -87,13 +104,13 @@ def check_overidentification(fit: Fit) -> Check:
         statistics[worst],
         min(1, pvalues[worst] * len(pvalues)),
         not fit.is_exact[worst]
-        and moments @ moments > noise * (MISFIT_THAT_MATTERS + dof[worst] / fit.rows[worst]),
+        and moments @ moments > noise * (MISFIT_THAT_MATTERS + dof[worst] / max(fit.rows[worst], 1)),
         "The instruments agree with each other. That cannot show a fault which they all share.",
         f"The instruments disagree{_place(fit, worst)}: one of them affects the reward directly, or the "
         "reward is not linear in the covariates. Drop the suspect instrument, or add the missing covariate "
         "or term.",
         # Instruments that explain a twentieth of the noise.
-        powered=has_power(0.05 * (clusters or fit.rows.min()), dof[worst]),
+        powered=has_power(0.05 * (clusters or fit.rows[fit.rows > 0].min()), dof[worst]),
     )
 
 
@@ -122,16 +139,16 @@ def check_gaps(bias: np.ndarray, errors: np.ndarray, dof: np.ndarray) -> Check:
 
 
 def _endogeneity(statistic: float, pvalue: float) -> Check:
-    message = "OLS and 2SLS differ by no more than chance. A bias within the intervals is still possible."
+    message = "The correction to OLS is no more than chance. A bias within the intervals is still possible."
     if pvalue < BIAS_LEVEL:
-        message = "OLS and 2SLS differ by more than chance, so the correction is needed."
+        message = "The correction to OLS is more than chance, so it is needed."
     return Check("endogeneity", "info", float(statistic), min(1.0, float(pvalue)), message)
 
 
 def check_determined(sums: Sums, sample: Mapping[str, np.ndarray]) -> list[Check]:
     """An instrument that gives a covariate away carries all that is wrong with it, and 2SLS is then OLS."""
     model, design, gram = sums.model, sums.design, sums.grams.sum(axis=0)
-    endog = np.arange(design.basis, design.width - 1)
+    endog = design.regressors[len(term_names(model.constant, model.exog)) :]
     owners = np.arange(len(model.endog)).repeat([len(own.terms) for own in model.endog])
 
     def left_by(size: int) -> np.ndarray:

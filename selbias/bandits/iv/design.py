@@ -1,6 +1,7 @@
 """From a decision's raw values to its row u of centred columns.
 
-    u = (1, exogenous covariates, instruments, splines and products, endogenous covariates, reward)
+    u = (1, exogenous covariates, instruments, splines and products, shared covariates, drift,
+         endogenous covariates, any controls, reward)
 
 Every estimate and check is a function of sums of u u′ by arm. Centring first keeps those sums accurate
 for columns such as Unix timestamps.
@@ -8,13 +9,14 @@ for columns such as Unix timestamps.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from selbias import limits
 from selbias.bandits.iv.basis import Atom, expansion
@@ -25,11 +27,12 @@ from selbias.logs.samples import Distribution
 from selbias.logs.terms import Variable, term_names
 
 _ROWS_PER_INSTRUMENT = 10
+_ROWS_AT_ONCE = 32_768
 
 
 @dataclass(frozen=True)
 class Model:
-    """The arms and variables of a fit. Variables run: exogenous, instruments, endogenous."""
+    """The arms and variables of a fit. Variables run: exogenous, instruments, endogenous, shared."""
 
     arms: list[Any]
     known: np.ndarray
@@ -39,9 +42,12 @@ class Model:
     endog: list[Variable]
     constant: bool
     reward_mean: float
+    shared: list[Variable] = field(default_factory=list)
+    drift: np.ndarray | None = None
+    """`Timeline.pieces`, if the rows hold a time."""
 
     def __post_init__(self) -> None:
-        if repeated := [term for term, count in Counter(self.terms).items() if count > 1]:
+        if repeated := [term for term, count in Counter(self.terms + self.shared_terms).items() if count > 1]:
             advice = (
                 "Leave that column out, or pass constant=False" if "const" in repeated else "Rename a column"
             )
@@ -49,8 +55,9 @@ class Model:
 
     def with_each(self, change: Callable[[Variable], Variable]) -> "Model":
         """The model with `change` made to every variable, in their order."""
-        exog, instruments, endog = ([*map(change, own)] for own in (self.exog, self.instruments, self.endog))
-        return replace(self, exog=exog, instruments=instruments, endog=endog)
+        roles = self.exog, self.instruments, self.endog, self.shared
+        exog, instruments, endog, shared = ([*map(change, own)] for own in roles)
+        return replace(self, exog=exog, instruments=instruments, endog=endog, shared=shared)
 
     def without_bases(self, names: Container[str]) -> "Model":
         """Every level of these categories gets a column."""
@@ -59,7 +66,8 @@ class Model:
     def coded_for(self, sample: Mapping[str, np.ndarray]) -> "Model":
         """A base level stands for the constant. Without one, the first category keeps all its levels."""
         names = []
-        for variables in ([*self.exog, *self.endog], [*self.exog, *self.instruments]):
+        for own in (self.endog, self.instruments):
+            variables = [*self.exog, *own, *self.shared]
             numbers = [sample[variable.name] for variable in variables if variable.levels is None]
             if not self.constant and not _spans_constant(numbers):
                 names += [variable.name for variable in variables if variable.levels is not None][:1]
@@ -76,6 +84,24 @@ class Model:
     @cached_property
     def terms(self) -> list[str]:
         return term_names(self.constant, [*self.exog, *self.endog])
+
+    @cached_property
+    def shared_terms(self) -> list[str]:
+        return term_names(False, self.shared)
+
+    @property
+    def raw_columns(self) -> int:
+        """How many come before the reward."""
+        return sum(map(len, (self.exog, self.instruments, self.endog, self.shared))) + (
+            self.drift is not None
+        )
+
+    def coefficient_name(self, position: int) -> str:
+        """For a message."""
+        slot, term = divmod(position, len(self.terms))
+        if slot >= len(self.free):
+            return self.shared_terms[position - len(self.free) * len(self.terms)]
+        return f"{self.arms[self.free[slot]]}: " * (self.arms != [None]) + self.terms[term]
 
     @cached_property
     def instrument_names(self) -> list[str]:
@@ -126,8 +152,12 @@ class Design:
     regressors: np.ndarray
     """The columns of u that hold the covariates."""
     given: int
-    """u[:given] are the instruments as given, and u[:basis] are those with their expansion."""
+    """u[:given] are the instruments as given, and u[:basis] are all that is exogenous."""
     basis: int
+    shared: range = range(0)
+    """The columns of u that hold the shared covariates. So for `drift` and `controls`."""
+    drift: range = range(0)
+    controls: range = range(0)
 
     @classmethod
     def of(
@@ -136,13 +166,19 @@ class Design:
         distributions: Mapping[int, Distribution] | None = None,
         size: int = 0,
         quadratic: bool = False,
+        controls: Sequence[tuple[Atom, ...]] = (),
+        carried: Sequence[tuple[Atom, ...]] = (),
     ) -> "Design":
-        """With the `distributions` of the numeric variables, expand the instruments to about `size`."""
+        """With the `distributions` of the numeric variables, expand the instruments to about `size`.
+
+        `controls` are made of further raw columns, which come just before the reward. So do those that are
+        `carried` in u after the controls, and are no regressors.
+        """
         plain = [
             [Atom(column, -np.inf, np.inf, variable.mean * model.constant)]
             if variable.levels is None
             else [Atom(column, code, code, 0.0) for code in variable.codes]
-            for column, variable in enumerate([*model.exog, *model.instruments, *model.endog])
+            for column, variable in enumerate([*model.exog, *model.instruments, *model.endog, *model.shared])
         ]
         outside = len(model.exog) + len(model.instruments)
         given = [()] * model.constant + [(atom,) for atoms in plain[:outside] for atom in atoms]
@@ -151,8 +187,13 @@ class Design:
             if distributions is None
             else expansion(plain[:outside], len(model.exog), distributions, size - len(given), quadratic)
         )
-        endog = [(atom,) for atoms in plain[outside:] for atom in atoms]
-        columns = [*given, *added, *endog, (Atom(len(plain), -np.inf, np.inf, 0.0),)]
+        endog = [(atom,) for atoms in plain[outside:][: len(model.endog)] for atom in atoms]
+        shared = [(atom,) for atoms in plain[outside + len(model.endog) :] for atom in atoms]
+        drift = [] if model.drift is None else [(Atom(len(plain), *piece),) for piece in model.drift.tolist()]
+        reward = max([model.raw_columns, *(atom.column + 1 for column in carried for atom in column)])
+        last = [*carried, (Atom(reward, -np.inf, np.inf, 0.0),)]
+        parts: list[Any] = [given, added, shared, drift, endog, controls, last]
+        columns, ends = [*chain(*parts)], [*accumulate(map(len, parts))]
         limits.require_within(
             len(columns),
             limits.COLUMNS,
@@ -172,9 +213,12 @@ class Design:
             np.fromiter(chain((0, 0, 0, 0), *atoms), float).reshape(-1, 4),
             factors,
             np.where(np.isnan(model.known), model.reward_mean * model.constant, model.known),
-            np.array([*range(exog), *range(len(given) + len(added), len(columns) - 1)]),
+            np.array([*range(exog), *range(*ends[3:5])]),
             len(given),
-            len(given) + len(added),
+            ends[3],
+            shared=range(*ends[1:3]),
+            drift=range(*ends[2:4]),
+            controls=range(*ends[4:6]),
         )
 
     @property
@@ -194,7 +238,10 @@ class Design:
     @cached_property
     def centres(self) -> np.ndarray:
         """What was taken off each covariate."""
-        return self.atoms[:, 3][self.factors[:, 0][self.regressors]]
+        return self.centres_of(self.regressors)
+
+    def centres_of(self, columns: Any) -> np.ndarray:
+        return self.atoms[self.factors[columns, 0], 3]
 
     @cached_property
     def uncentring(self) -> np.ndarray:
@@ -203,10 +250,21 @@ class Design:
         transform[0] -= self.centres
         return transform
 
+    def uncentring_of(self, arms: int) -> np.ndarray:
+        """The same for several arms' coefficients and then the shared ones."""
+        terms = len(self.regressors)
+        transform = linalg.block_diag(*[self.uncentring] * arms, np.eye(len(self.shared)))
+        transform[: arms * terms : terms, arms * terms :] = -self.centres_of(self.shared)
+        return transform
+
     @property
     def covariates(self) -> np.ndarray:
         """The map from u to v."""
-        return np.eye(self.width)[:, self.regressors]
+        return self.picking(self.regressors)
+
+    def picking(self, columns: Any) -> np.ndarray:
+        """The map from u to some of its columns."""
+        return np.eye(self.width)[:, columns]
 
     def first(self, count: int) -> np.ndarray:
         """The map from u to ``u[:count]``."""
@@ -221,6 +279,30 @@ class Design:
         u = atoms[self.factors[:, 0]] * atoms[self.factors[:, 1]]
         u[-1] -= self.offsets[arm]
         return u
+
+    def keeping(self, columns: Any) -> "Design":
+        """A design whose u is only these columns and the reward, for sums over rows."""
+        return replace(self, factors=self.factors[[*columns, -1]])
+
+    def in_chunks(self, rows: Decisions) -> Iterator[tuple[slice, np.ndarray]]:
+        """Spans of the rows that fit in the processor's cache, each with its u."""
+        for start in range(0, len(rows.group), _ROWS_AT_ONCE):
+            span = slice(start, start + _ROWS_AT_ONCE)
+            atoms = {0: 1.0} | {
+                atom: _atom_of(rows.columns[int(self.atoms[atom, 0])][span], *self.atoms[atom, 1:])
+                for atom in np.unique(self.factors[self.factors > 0]).tolist()
+            }
+            u = np.empty((self.width, len(rows.group[span])))
+            for column, (first, second) in zip(u, self.factors.tolist(), strict=True):
+                np.multiply(atoms[first], atoms[second], out=column)
+            u[-1] -= self.offsets[rows.group[span] % len(self.offsets) if np.ptp(self.offsets) else 0]
+            yield span, u
+
+
+def _atom_of(values: np.ndarray, low: float, high: float, centre: float) -> np.ndarray:
+    if low == high:
+        return values == low
+    return (values if low == -np.inf else values.clip(low, high)) - centre
 
 
 @compiled()

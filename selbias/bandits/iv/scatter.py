@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -42,6 +42,9 @@ class Scatter(NamedTuple):
     cluster_squares: np.ndarray | None = None
     """The sum over clusters of the square of each one's Σ e²."""
     linked: np.ndarray | None = None
+    overlap: np.ndarray | float = 0.0
+    """What two ways of clustering both count, and `covariances` have lost. Tests add it back, since the
+    difference need not be positive definite."""
 
 
 class Gauge(Protocol):
@@ -81,7 +84,9 @@ class Unadjusted:
     def measure(self, system: System, request: Request) -> Scatter:
         products, rows = system.total(self.grams), self.sizes[system.groups].sum(axis=1, keepdims=True)
         squares = (request.weights.mT @ products @ request.weights)[:, *request.pairs.T]
-        variances = squares.sum(axis=0, keepdims=True) / rows.sum() if request.pooled else squares / rows
+        variances = (
+            squares.sum(axis=0, keepdims=True) / rows.sum() if request.pooled else squares / rows.clip(1)
+        )
         powers = rough_powers(system.directions(request.weights, len(self.sizes)), self.grams, self.sizes)
         wanted = products[:, None, : request.size, : request.size]
         return Scatter(variances[..., None, None] * wanted, powers[system.groups].sum(axis=1))
@@ -89,20 +94,37 @@ class Unadjusted:
 
 @dataclass
 class FromRows:
-    """Robust, Σ e_i e_j s s′; or clustered, the same with each cluster's Σ e s in place of a row's e s."""
+    """Robust, Σ e_i e_j s s′; or clustered, the same with each cluster's Σ e s in place of a row's e s.
+
+    Two ways of clustering add up, less their intersection (Cameron, Gelbach and Miller, 2011).
+    """
 
     over_rows: Callable[[Callable[[Decisions], Any]], Any]
     """Adds up a function of the decisions."""
     design: Design
     sizes: np.ndarray
-    clusters: int | None
+    ways: tuple[int, ...]
+    """The number of clusters in each."""
     streams: bool
     any_residual: bool = True
+    clusters: int | None = None
+
+    def __post_init__(self) -> None:
+        self.clusters = min(self.ways, default=None)
 
     def measure(self, system: System, request: Request) -> Scatter:
+        is_used = np.any([mix.any(axis=1) for _, mix in system.maps], axis=0)
+        if not is_used[:-1].all():
+            columns = np.flatnonzero(is_used[:-1])
+            narrow = replace(system, maps=[(places, mix[[*columns, -1]]) for places, mix in system.maps])
+            return replace(self, design=self.design.keeping(columns)).measure(narrow, request)
         wanted = Sweep(system.directions(request.weights, len(self.sizes)), request.weighted, request.pairs)
-        if self.clusters is not None:
-            return self._clustered(system, request, wanted, self.clusters)
+        if len(self.ways) == 1:
+            return self._clustered(system, request, wanted, self.ways[0], (1, 0))
+        if self.ways:
+            counts, keys = [*self.ways, math.prod(self.ways)], [(1, 0), (0, 1), (self.ways[1], 1)]
+            one, other, both = map(partial(self._clustered, system, request, wanted), counts, keys)
+            return _two_way(one, other, both)
         each = len(self.sizes) * self.design.width**2 + len(system.groups) * system.width**2
         step, parts = max(_AT_ONCE // each, 1), []
         for start in range(0, len(request.pairs), step):
@@ -111,7 +133,10 @@ class FromRows:
             parts.append(system.total(products)[..., : request.size, : request.size].copy())
         return Scatter(np.concatenate(parts, axis=1), powers[system.groups].sum(axis=1))
 
-    def _clustered(self, system: System, request: Request, wanted: Sweep, clusters: int) -> Scatter:
+    def _clustered(
+        self, system: System, request: Request, wanted: Sweep, clusters: int, key: tuple[int, int]
+    ) -> Scatter:
+        """`key` has the weights on the two ways' codes that give a row's cluster."""
         wanted = wanted._replace(pairs=request.pairs[:0], scored=int(request.pairs.max()) + 1)
         (groups, residuals, width), equations = wanted.directions.shape, len(system.groups)
         cells, scores = (min(self.sizes.sum(), clusters * count) for count in (groups, equations))
@@ -122,7 +147,7 @@ class FromRows:
         powers, squares, linked = np.zeros((groups, residuals, 2)), np.zeros((equations, residuals)), None
         for part in range(passes):
             _, more, by_cell = self.over_rows(
-                partial(_sweep_part, self.design, wanted, self.streams, part, passes)
+                partial(_sweep_part, self.design, wanted, self.streams, key, part, passes)
             )
             powers += more
             shared = []
@@ -131,21 +156,33 @@ class FromRows:
                 for pair, (i, j) in enumerate(request.pairs):
                     covariances[equation, pair] += sums[:, i, : request.size].T @ sums[:, j, : request.size]
                 if request.linked is not None:
-                    shared.append(
-                        _placed(own, clusters) @ sparse.csr_array(sums[:, 0] @ request.linked[equation])
-                    )
+                    shared.append((own, sparse.csr_array(sums[:, 0] @ request.linked[equation])))
             if shared:
-                across = sparse.hstack(shared)
+                owners, scored = zip(*shared, strict=True)
+                across = _placed(pd.factorize(np.concatenate(owners))[0]) @ sparse.block_diag(scored)
                 linked = (across.T @ across).toarray()[None] + (0 if linked is None else linked)
         return Scatter(covariances, powers[system.groups].sum(axis=1), squares, linked)
 
 
+def _two_way(one: Any, other: Any, both: Any) -> Scatter:
+    return Scatter(
+        one.covariances + other.covariances - both.covariances,
+        one.powers,
+        np.maximum(one.cluster_squares, other.cluster_squares),
+        None if one.linked is None else one.linked + other.linked - both.linked,
+        both.covariances,
+    )
+
+
 def _sweep_part(
-    design: Design, wanted: Sweep, streams: bool, part: int, parts: int, rows: Decisions
+    design: Design, wanted: Sweep, streams: bool, key: tuple[int, int], part: int, parts: int, rows: Decisions
 ) -> list[Any]:
-    assert rows.cluster is not None
+    cluster: Any = rows.cluster
+    if rows.other_cluster is not None:
+        cluster = key[0] * cluster + key[1] * rows.other_cluster
+    rows = replace(rows, cluster=cluster)
     return sweep(
-        design, wanted, streams, rows[np.flatnonzero(rows.cluster % parts == part)] if parts > 1 else rows
+        design, wanted, streams, rows[np.flatnonzero(cluster % parts == part)] if parts > 1 else rows
     )
 
 
@@ -172,6 +209,7 @@ def _by_cluster(system: System, by_cell: Tally, wanted: Sweep) -> Iterator[tuple
         yield clusters, sums, noise
 
 
-def _placed(rows: np.ndarray, count: int) -> sparse.csr_array:
-    """The matrix that puts some rows in their places among `count`."""
-    return sparse.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))), shape=(count, len(rows)))
+def _placed(codes: np.ndarray) -> sparse.csr_array:
+    """The matrix that adds up the rows which have one code."""
+    shape = codes.max(initial=0) + 1, len(codes)
+    return sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))), shape=shape)

@@ -20,6 +20,7 @@ WEAK_F = 10
 _BIAS_IN_ERRORS = 0.4
 # Only the weakest coefficients get a robust F of their own: each costs as much as the fit.
 _MOST_TESTED = 12
+_MANY_CLUSTERS = 30
 
 
 def score_tail(statistic: np.ndarray, dof: np.ndarray, clusters: int | None) -> np.ndarray:
@@ -38,6 +39,8 @@ class Strength(NamedTuple):
     f_dof: np.ndarray
     weak: np.ndarray
     """Positions among all the coefficients."""
+    lacks_clusters: bool
+    """Whether the clusters are too few to show a strength that the rows have."""
 
     @property
     def beyond_doubt(self) -> bool:
@@ -54,8 +57,10 @@ def strength(fit: Fit) -> Strength:
 def _measured(fit: Fit, gauge: Gauge) -> Strength:
     rho, dof = fit.form.correlations[:, None], fit.form.counts - (fit.form.size - 1.0)
     d = fit.to_params / rho**2
+    is_open = fit.open_directions.any(axis=2)
+    d[is_open] = np.eye(fit.form.size)[0]
     d /= np.linalg.norm(d, axis=2, keepdims=True)
-    explained = ((rho * d) ** 2).sum(axis=2)
+    explained = np.where(is_open, 1, ((rho * d) ** 2).sum(axis=2))
     unexplained = (1 - explained).clip(1e-9)
     plain_f = np.where(unexplained > 1e-9, explained / unexplained * (fit.rows / dof)[:, None], np.inf)
 
@@ -75,7 +80,15 @@ def _measured(fit: Fit, gauge: Gauge) -> Strength:
     is_biased = endogeneity * (dof[:, None] - 2) > _BIAS_IN_ERRORS * np.sqrt(f * dof[:, None])
     is_weak = is_biased | (f < (4 * WEAK_F / dof).clip(WEAK_F / 2, WEAK_F)[:, None])
     rank = statistics[:, 0]
-    return Strength(rank, score_tail(rank, dof, gauge.clusters), f, dof, np.flatnonzero(is_weak))
+    lacks_clusters = gauge.clusters is not None and gauge.clusters < max(_MANY_CLUSTERS, 3 * dof.max())
+    return Strength(
+        rank,
+        score_tail(rank, dof, gauge.clusters),
+        f,
+        dof,
+        np.flatnonzero(is_weak & ~is_open),
+        bool(lacks_clusters and plain_f.min() > WEAK_F / 2),
+    )
 
 
 def _statistics(fit: Fit, gauge: Gauge, d: np.ndarray) -> np.ndarray:
@@ -87,12 +100,13 @@ def _statistics(fit: Fit, gauge: Gauge, d: np.ndarray) -> np.ndarray:
     moments, count = form.correlations[:, None] * d, fit.system.instruments
     residuals = form.x @ d.mT
     residuals[..., 1:] -= gauge.any_residual * form.z[..., :size] @ moments[:, 1:].mT
-    scatter = gauge.measure(fit.system, Request(residuals, np.ones(tests, bool), own_pairs(tests), count))
+    request = Request(residuals, np.ones(tests, bool), own_pairs(tests), count)
+    covariances = fit.sums.covariances(fit.system, request, gauge)
 
     length, z = np.linalg.norm(moments, axis=2, keepdims=True), form.z[:, None, :count]
     spare = np.broadcast_to(z[..., size:], (equations, tests, count, z.shape[-1] - size))
     used = np.concatenate([z[..., :size] @ (moments / length)[..., None], spare], axis=3)
-    return quadratic(length * np.eye(used.shape[-1])[0], used.mT @ scatter.covariances @ used)
+    return quadratic(length * np.eye(used.shape[-1])[0], used.mT @ covariances @ used)
 
 
 def _robust_f(plain_f: np.ndarray, tested: np.ndarray, robust: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A bandit log as cross-products by group, and the engine that will fit it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,9 +9,10 @@ import numpy as np
 
 from selbias import limits
 from selbias.bandits.iv.design import Design, Model
-from selbias.bandits.iv.scatter import FromRows, Gauge, Unadjusted
+from selbias.bandits.iv.periods import Periods, by_period
+from selbias.bandits.iv.scatter import FromRows, Gauge, Request, Unadjusted
 from selbias.bandits.iv.sweep import Sweep, sweep
-from selbias.errors import AssumptionError
+from selbias.bandits.iv.system import Columns, System
 from selbias.linalg import redundant
 from selbias.logs.bandit import BanditLog, Decisions
 from selbias.logs.samples import in_sample
@@ -39,6 +40,9 @@ class Sums:
     """The `gauge` on a sample of a long log."""
     unseen: float = 1.0
     """A factor on every variance, for what the rows at hand cannot show."""
+    periods: Periods | None = None
+    arm_sizes: np.ndarray | None = None
+    """With the rows of any arm that has too few to be in `sizes`."""
 
     @property
     def fitted_grams(self) -> np.ndarray:
@@ -46,6 +50,30 @@ class Sums:
 
     def by_arm(self, by_group: np.ndarray) -> np.ndarray:
         return by_group.reshape(-1, len(self.model.arms), *by_group.shape[1:]).sum(axis=0)
+
+    def covariances(self, system: System, request: Request, gauge: Gauge | None = None) -> np.ndarray:
+        """`Scatter.covariances` for a test, with all that the periods share."""
+        scatter = (gauge or self.gauge).measure(system, request)
+        covariances = scatter.covariances + scatter.overlap
+        if self.periods is None:
+            return covariances
+        spreads = self.periods.spreads(system, request, slice(0))
+        return covariances + self.periods.added(system, request, *spreads)
+
+    def centred(self, columns: range) -> np.ndarray:
+        """The map from u to these columns less their means, so that the constants stay averages."""
+        mix = self.design.picking(columns)
+        mix[0] -= self.model.constant * self.grams[:, 0, columns].sum(axis=0) / self.sizes.sum()
+        return mix
+
+    def common(self, free: Sequence[int], groups: Sequence[int]) -> list[Columns]:
+        """The regressors that arms share. A known arm's reward is as stated, but drifts with the others."""
+        design = self.design
+        return [
+            Columns(design.picking(design.shared), free),
+            Columns(self.centred(design.drift), groups),
+            Columns(self.centred(design.controls), groups),
+        ]
 
 
 def cross_products(log: BanditLog, model: Model, design: Design, cov_type: str, engine: str) -> Sums:
@@ -63,8 +91,11 @@ def cross_products(log: BanditLog, model: Model, design: Design, cov_type: str, 
         np.empty((groups, 0, design.width)), np.empty(0, bool), np.array([(0, 0), (0, 1)][: 1 + log.weighted])
     )
     shares = _shares(log, design) if model.endog and cov_type != "unadjusted" else None
-    grams, sample = log.reduce(partial(_first_pass, design, plain, streams, shares), "Summing cross-products")
-    from_rows = FromRows(partial(log.reduce, task="Standard errors"), design, sizes, log.clusters, streams)
+    periods = 0 if log.timeline is None else len(log.timeline.starts)
+    first_pass = partial(_first_pass, design, plain, streams, periods, shares)
+    (grams, *by_cell), sample = log.reduce(first_pass, "Summing cross-products")
+    over_rows = partial(log.reduce, task="Standard errors")
+    from_rows = FromRows(over_rows, design, sizes, log.cluster_counts, streams)
     return Sums(
         model,
         design,
@@ -74,12 +105,16 @@ def cross_products(log: BanditLog, model: Model, design: Design, cov_type: str, 
         grams[:, 1] if log.weighted else None,
         None if streams else log.whole(),
         None if shares is None else _on_sample(from_rows, sample, shares),
+        periods=Periods.of(log, design, grams, *by_cell) if periods else None,
+        arm_sizes=log.arm_sizes,
     )
 
 
 def _shares(log: BanditLog, design: Design) -> np.ndarray | None:
     """Each group's share in the sample, unless that is all or too much to hold. Clusters stay whole."""
     sizes = log.group_sizes
+    if len(log.cluster_counts) > 1:
+        return None
     shares = _SAMPLE / np.maximum(sizes, _SAMPLE)
     if log.clusters:
         shares[:] = min(1.0, max(shares[sizes > 0].max(), _SAMPLE / 2 / log.clusters))
@@ -87,12 +122,17 @@ def _shares(log: BanditLog, design: Design) -> np.ndarray | None:
 
 
 def _first_pass(
-    design: Design, plain: Sweep, streams: bool, shares: np.ndarray | None, rows: Decisions
+    design: Design, plain: Sweep, streams: bool, periods: int, shares: np.ndarray | None, rows: Decisions
 ) -> list[Any]:
-    grams = sweep(design, plain, streams, rows)[0]
+    grams = (
+        by_period(design, plain, streams, periods, rows)
+        if periods
+        else sweep(design, plain, streams, rows)[:1]
+    )
     if shares is None:
         return [grams, 0]
-    keys = 0.6180339887 * rows.columns[-2] + rows.columns[-1] if rows.cluster is None else rows.cluster
+    endog = rows.columns[int(design.atoms[design.factors[design.regressors[-1], 0], 0])]
+    keys = 0.6180339887 * endog + rows.columns[-1] if rows.cluster is None else rows.cluster
     likely = in_sample(keys, shares.max())
     return [grams, rows[likely[in_sample(keys[likely], shares[rows.group[likely]])]]]
 
@@ -118,31 +158,3 @@ def idle_instruments(sums: Sums) -> list[str]:
     """Those that are constant or repeat other columns."""
     names = sums.model.instrument_names
     return [names[column] for column in redundant(sums.grams[:, : len(names), : len(names)].sum(axis=0))]
-
-
-def require_variation(sums: Sums, fewest_rows: int) -> None:
-    """Refuse an arm whose own rows cannot separate its coefficients, and say why."""
-    model, columns = sums.model, sums.design.regressors
-    sizes, grams = sums.by_arm(sums.sizes), sums.by_arm(sums.grams)[:, columns[:, None], columns]
-    for arm in model.free:
-        place = model.place(arm)
-        if sizes[arm] < fewest_rows:
-            advice = ", leave the arm out, or give its reward with known" if place else ""
-            raise AssumptionError(
-                f"There are too few rows{place} to estimate: {sizes[arm]}, and this model needs at least "
-                f"{fewest_rows}. Collect more{advice}."
-            )
-        if not (collinear := redundant(grams[arm])):
-            continue
-        for variable in (variable for variable in [*model.exog, *model.endog] if variable.levels):
-            counts = grams[arm].diagonal()[[*map(model.terms.index, variable.terms)]]
-            by_level = [sizes[arm] - counts.sum()] * variable.has_base + counts.tolist()
-            if absent := [level for level, n in zip(variable.levels or (), by_level, strict=True) if n == 0]:
-                raise AssumptionError(
-                    f"Category {absent[0]!r} of {variable.name!r} is absent from arm {model.arms[arm]!r}, so "
-                    "its effect there cannot be estimated. Merge it with another category, or drop its rows."
-                )
-        raise AssumptionError(
-            f"The covariate {model.terms[collinear[0]]!r} is constant{place} or a combination of the others "
-            "(collinear), so the model is not identified. Remove it."
-        )

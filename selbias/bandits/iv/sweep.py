@@ -30,7 +30,7 @@ class Sweep(NamedTuple):
     """Whether each residual carries the row's weight."""
     pairs: np.ndarray
     scored: int = 0
-    """Σ e u is wanted within clusters for this many of the residuals."""
+    """Σ e u is wanted within clusters for this many of the residuals, counting 1 and the weight."""
 
 
 def sweep(design: Design, wanted: Sweep, streams: bool, decisions: Decisions) -> list[Any]:
@@ -90,7 +90,9 @@ def _in_numpy(
             if (scale := scales[i] * scales[j]).any():
                 products[group, pair] += (scale * u) @ u.T
         if len(cells):
-            np.add.at(by_cell, cells[rows], np.vstack([*(e[: wanted.scored, None] * u), e**2]).T)
+            np.add.at(
+                by_cell, cells[rows], np.vstack([*(scale * u for scale in scales[: wanted.scored]), e**2]).T
+            )
 
 
 @compiled(fastmath={"reassoc", "contract"})

@@ -2,7 +2,8 @@
 
 A row's instruments, regressors and reward, s = (Z, X, y), are a linear map of its u. The map depends on the
 row's group: its arm, and whether that was assigned at random. So sums of u u′ by group give those of s s′.
-The joint fit is one equation, and the others have one for each arm. Arrays lead with the equation.
+Each arm has an equation of its own, unless the arms share instruments or coefficients.
+Arrays lead with the equation.
 """
 
 from collections.abc import Sequence
@@ -29,22 +30,34 @@ class System:
     regressors: int
 
     @classmethod
-    def pooled(cls, groups: int, regressors: list[Columns], instruments: list[Columns]) -> "System":
-        """One equation over all rows."""
-        reward = Columns(np.eye(len(regressors[0].mix))[:, -1:], range(groups))
-        blocks = [*instruments, *regressors, reward]
+    def pooled(
+        cls,
+        groups: Sequence[int],
+        regressors: list[Columns],
+        instruments: list[Columns],
+        reward: np.ndarray | None = None,
+    ) -> "System":
+        """One equation over the rows of these groups. `reward` is a mix in place of u's last column."""
+        reward = np.eye(len(regressors[0].mix))[:, -1:] if reward is None else reward
+        blocks = [*instruments, *regressors, Columns(reward, groups)]
         ends = np.cumsum([block.mix.shape[1] for block in blocks])
         places, maps = np.split(np.arange(ends[-1]), ends[:-1]), []
-        for group in range(groups):
+        for group in groups:
             own = [position for position, block in enumerate(blocks) if group in block.groups]
             maps.append((np.hstack([places[i] for i in own]), np.hstack([blocks[i].mix for i in own])))
         count = int(ends[len(instruments) - 1])
-        return cls(np.arange(groups)[None], maps, count, int(ends[-2]) - count)
+        return cls(np.array(groups)[None], maps, count, int(ends[-2]) - count)
 
     @classmethod
-    def by_arm(cls, arms: np.ndarray, regressors: np.ndarray, instruments: np.ndarray) -> "System":
+    def by_arm(
+        cls,
+        arms: np.ndarray,
+        regressors: np.ndarray,
+        instruments: np.ndarray,
+        reward: np.ndarray | None = None,
+    ) -> "System":
         """An equation on each arm's own rows."""
-        one = cls.pooled(1, [Columns(regressors)], [Columns(instruments)])
+        one = cls.pooled([0], [Columns(regressors)], [Columns(instruments)], reward)
         return cls(arms[:, None], one.maps, one.instruments, one.regressors)
 
     @property
@@ -56,6 +69,13 @@ class System:
         sums = np.zeros((len(self.groups), *by_group.shape[1:-2], self.width, self.width))
         for groups, (places, mix) in zip(self.groups.T, self.maps, strict=True):
             sums[..., places[:, None], places] += mix.T @ by_group[groups] @ mix
+        return sums
+
+    def add_up(self, by_group: np.ndarray) -> np.ndarray:
+        """From sums of u by group and period to those of s by equation and period."""
+        sums = np.zeros((len(self.groups), by_group.shape[1], self.width))
+        for groups, (places, mix) in zip(self.groups.T, self.maps, strict=True):
+            sums[..., places] += by_group[groups] @ mix
         return sums
 
     def directions(self, weights: np.ndarray, groups: int) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""A control function for bandits."""
