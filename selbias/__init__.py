@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from selbias.bandits.control.estimator import ArmControlFunction
     from selbias.bandits.joint import Joint2SLS
     from selbias.bandits.value import policy_value
+    from selbias.clicks.debiaser import PositionDebiaser
     from selbias.diagnostics.bootstrap import normality
     from selbias.diagnostics.study import monte_carlo
     from selbias.loading import load_result
@@ -40,6 +41,7 @@ _HOMES = {
     "Joint2SLS": "bandits.joint",
     "LogFile": "logs.sources",
     "NaiveMean": "ratings.naive",
+    "PositionDebiaser": "clicks.debiaser",
     "RelativeFeedbackEstimator": "ratings.relative",
     "ResponseDebiaser": "ratings.response",
     "analyze": "analysis",
@@ -62,6 +64,7 @@ __all__ = [
     "LogError",
     "LogFile",
     "NaiveMean",
+    "PositionDebiaser",
     "RelativeFeedbackEstimator",
     "ResponseDebiaser",
     "analyze",

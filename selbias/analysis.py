@@ -12,7 +12,8 @@ from selbias.bandits.arm_specific import ArmSpecific2SLS
 from selbias.bandits.control.estimator import ArmControlFunction
 from selbias.bandits.joint import Joint2SLS
 from selbias.bandits.result import BanditResult
-from selbias.errors import AssumptionError, LogError, PastLimit, listing
+from selbias.clicks.debiaser import PositionDebiaser
+from selbias.errors import AssumptionError, LogError, NotForThisLog, listing
 from selbias.estimator import as_list
 from selbias.logs import headers
 from selbias.logs.reader import Reader
@@ -25,13 +26,14 @@ from selbias.ratings.crossed.estimator import CrossedEffectsEstimator
 from selbias.ratings.naive import NaiveMean
 from selbias.ratings.relative import RelativeFeedbackEstimator
 from selbias.ratings.response import ResponseDebiaser
-from selbias.results import ChoiceResult, Result
+from selbias.results import ChoiceResult, CrossedEffectsResult, Result
 
 ESTIMATORS: dict[str, Any] = {
     "relative": RelativeFeedbackEstimator,
     "choice": ChoiceDebiaser,
     "bernoulli": BernoulliDebiaser,
     "response": ResponseDebiaser,
+    "position": PositionDebiaser,
     "crossed": CrossedEffectsEstimator,
     "naive": NaiveMean,
     "joint": Joint2SLS,
@@ -51,6 +53,7 @@ _RATING_COLUMNS = (
     "event",
     "chosen",
     "position",
+    "shuffled",
 )
 _LISTS = ("exog", "shared", "endog", "instruments", "choice_only", "user_features", "item_features")
 _BANDIT_SETTINGS = ("arm", "reward", "exog", "shared", "endog", "instruments", "propensity", "known")
@@ -60,6 +63,12 @@ _COLUMNS = {*_DESCRIPTIONS, "randomized", "cluster", "propensity"}
 _OPTIONS = {"instruments": "instrument", "user_features": "user_feature", "item_features": "item_feature"}
 _MANY_UNRATED = 0.1
 _AMONG_BUYERS = "Who chooses an item is not corrected, only who then rates it."
+_AMONG_CLICKERS = (
+    "That people rate what they chose to click is not corrected, so the level that all items share is not "
+    "measured, and is too high. That needs ratings of assigned items, marked as randomized."
+)
+_FOR_CLICKS = "For click rates with position taken out, use --estimator position (PositionDebiaser)."
+_PLAIN_CLICKS = "Position is not corrected: these are plain click rates."
 _ARMS_AS_RANDOM = (
     "Selection on anything that the policy saw and did not log is not corrected: ArmSpecific2SLS takes the "
     "arms as random."
@@ -79,6 +88,8 @@ class _Candidate:
     """What it leaves uncorrected as a fallback, if its result does not say."""
     applies: Callable[[], bool] = lambda: True
     """Asked only when its turn comes, since it may read the log."""
+    finding: Callable[[Any], str] | None = None
+    """Gives the caveat, in place of the result's own."""
     is_for_weak: bool = False
     """Whether it is worth trying after a fit whose instruments were weak."""
 
@@ -117,8 +128,9 @@ def analyze(
     Parameters
     ----------
     estimator
-        Forces a choice, by its class name or as "relative", "choice", "bernoulli", "response", "crossed",
-        "naive", "joint", "arm-specific", "control-function", "ipw" or "ols". Only then may `strict` be False.
+        Forces a choice, by its class name or as "relative", "choice", "bernoulli", "response", "position",
+        "crossed", "naive", "joint", "arm-specific", "control-function", "ipw" or "ols". Only then may
+        `strict` be False.
     columns, encoding
         As for `LogFile`.
     settings
@@ -166,18 +178,25 @@ def _best(source: Source, settings: Mapping[str, Any], given: set[str]) -> tuple
     # In a bandit log, random rows and propensities are two ways to one end, and either will do.
     wishes = given - _DESCRIPTIONS - ({"randomized"} if is_bandit else set())
     reasons, refused, runner_up = [], [], None
+    is_misshapen = False
     for candidate in _granting(candidates, given, wishes):
+        # Slates that one model of a choice cannot read, none can.
+        if is_misshapen and not candidate.is_fallback:
+            continue
         if (
             runner_up is not None and (candidate.is_fallback or is_bandit != candidate.is_for_weak)
         ) or not candidate.applies():
             continue
         try:
             result = candidate.fit(source, settings)
-        except (AssumptionError, PastLimit) as refusal:
+        except (AssumptionError, NotForThisLog) as refusal:
             reasons.append(str(refusal))
             refused.append(candidate.name)
+            is_misshapen |= isinstance(refusal, NotForThisLog) and not is_bandit
             continue
-        if candidate.is_fallback and refused and (caveat := f"{candidate.caveat} {result.caveat}".strip()):
+        if candidate.finding is not None:
+            result = replace(result, caveat=candidate.finding(result))
+        elif candidate.is_fallback and refused and (caveat := f"{candidate.caveat} {result.caveat}".strip()):
             result = replace(result, caveat=f"{caveat} {refused[0]} corrects more, but refused this log.")
         taken = f"Using {candidate.name}, because {candidate.why}.{_unread(source, candidate, settings)}"
         if not (doubt := _doubt(result)):
@@ -256,6 +275,16 @@ def _named(estimator: str) -> Any:
 
 def _rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[_Candidate]:
     has = partial(_has, source, settings)
+    is_shown = has("event", "item", "chosen") and not has("feedback", "score")
+    if is_shown and not (has("rating") and _count_ratings(source, settings)[0]):
+        if has("position"):
+            yield _Candidate(PositionDebiaser, "the log has clicks and their positions, and no ratings")
+        clicks, why = (
+            {"rating": settings.get("chosen", "chosen")},
+            "the log has clicks, and no usable position",
+        )
+        yield _Candidate(NaiveMean, why, clicks, is_fallback=True, finding=lambda _: _PLAIN_CLICKS)
+        return
     if not has("item") or not (has("rating") or has("feedback", "score")):
         raise LogError(
             f"The log has no {'rating' if has('item') else 'item'} column. Its "
@@ -267,15 +296,17 @@ def _rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[
         yield _Candidate(RelativeFeedbackEstimator, "the log has relative feedback and scores")
     if not has("rating"):
         return
-    if has("score", "event", "chosen"):
+    if has("event", "chosen") and (has("score") or not has("rank")):
         yield _Candidate(ChoiceDebiaser, "the log has slates, and continuous tastes explain them best")
-        for p in [settings["p"]] if "p" in settings else ["common", "item"]:
+        for p in ([settings["p"]] if "p" in settings else ["common", "item"]) * has("score"):
             why = "the log has slates that like-or-not tastes explain"
             yield _Candidate(
                 BernoulliDebiaser,
                 why + ", with a p for each item" * (p == "item"),
                 {"p": p},
                 ("rank", "n_items"),
+                # It would take assigned ratings for choices.
+                applies=lambda: not _marks_any(source, settings),
             )
     elif has("rank"):
         for_slates = ("event", "score", "chosen", "position")
@@ -285,17 +316,60 @@ def _rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[
     if not (has("chosen") or has("randomized", "user") or wants_crossed):
         why, applies = "many of the rows have no rating", partial(_has_many_unrated, source, settings)
         yield _Candidate(ResponseDebiaser, why, is_fallback=True, caveat=_AMONG_BUYERS, applies=applies)
+    if has("event", "chosen"):
+        yield from _among_clickers(source, settings)
+        return
     if has("user"):
         why = "the log says who rated, and has no usable feedback, slates or ranks"
-        yield _Candidate(CrossedEffectsEstimator, why + _lacking(source, settings), is_fallback=True)
+        yield _Candidate(
+            CrossedEffectsEstimator, why + _lacking(source, settings), ignores=("score",), is_fallback=True
+        )
     why = "nothing in the log supports a correction"
     yield _Candidate(NaiveMean, why + _lacking(source, settings), is_fallback=True)
 
 
+def _among_clickers(source: Source, settings: Mapping[str, Any]) -> Iterator[_Candidate]:
+    """For an impression log that no model of one choice answers."""
+    has = partial(_has, source, settings)
+    columns = {"user": settings.get("user", "user") if has("user") else settings.get("event", "event")}
+    columns["score"] = settings.get("score", "score") if has("score") else None
+    corrected = "how generous each rater is" + ", and how well the score matched them to the item" * has(
+        "score"
+    )
+
+    def finding(result: Result) -> str:
+        if getattr(result, "has_level", False):
+            return ""
+        taken_out = (
+            f"Taken out: {corrected}."
+            if isinstance(result, CrossedEffectsResult)
+            else "These are plain averages."
+        )
+        return " ".join([_AMONG_CLICKERS, taken_out, *[_FOR_CLICKS] * has("position")])
+
+    why = "the log has ratings of what was clicked, and no model of one choice a visit fits it"
+    yield _Candidate(CrossedEffectsEstimator, why, columns, is_fallback=True, finding=finding)
+    yield _Candidate(NaiveMean, "nothing in the log supports a correction", is_fallback=True, finding=finding)
+
+
+def _marks_any(source: Source, settings: Mapping[str, Any]) -> bool:
+    fields = source.named(settings.get("randomized"), "randomized", "flag")
+    return bool(fields) and bool(Reader(source, fields).reduce(_marked, add, "Counting random rows"))
+
+
+def _marked(rows: Rows) -> float:
+    return rows.numbers["randomized"].sum()
+
+
 def _has_many_unrated(source: Source, settings: Mapping[str, Any]) -> bool:
-    rating = source.field(settings.get("rating", "rating"), "rating", "rating", settings.get("missing"))
-    rated, unrated = Reader(source, {"rating": rating}).reduce(_rated_and_not, add, "Counting ratings")
+    rated, unrated = _count_ratings(source, settings)
     return unrated > _MANY_UNRATED * (rated + unrated)
+
+
+def _count_ratings(source: Source, settings: Mapping[str, Any]) -> list[int]:
+    """The rows with one, and those without."""
+    rating = source.field(settings.get("rating", "rating"), "rating", "rating", settings.get("missing"))
+    return Reader(source, {"rating": rating}).reduce(_rated_and_not, add, "Counting ratings")
 
 
 def _rated_and_not(rows: Rows) -> list[int]:

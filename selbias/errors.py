@@ -11,8 +11,8 @@ class AssumptionError(ValueError):
     """The log contradicts the estimator. The message says how, and what would work instead."""
 
 
-class PastLimit(LogError):
-    """The log is too large for this estimator, though another may take it."""
+class NotForThisLog(LogError):
+    """The log is too large for this estimator or of another shape, though another may take it."""
 
 
 def require_one_of(setting: str, value: object, allowed: Iterable[object]) -> None:

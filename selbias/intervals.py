@@ -9,6 +9,8 @@ from scipy import special
 # The share of an event that the ends of a rate's interval give up. Clopper and Pearson give up none and
 # cover far too often. Jeffreys gives up a half, and covers 88% at some rates under 1%.
 _GIVEN_UP = 0.25
+# Weighted events of which it takes this many to trust the sandwich halfway.
+_EVENTS_IN_DOUBT = 20
 
 
 def tail_of(level: float) -> float:
@@ -57,6 +59,15 @@ def trials_for(
     return (spread / variances.clip(1e-300) * (critical_value(0.05) / critical_value(0.05, dof)) ** 2).clip(
         1e-3, 1e15
     )
+
+
+def weighted_effects(effects: np.ndarray, rates: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The sandwich over the variance that equal rates in all `rows` would give, as far as it can be trusted.
+
+    It is too small whenever the heavy rows happened to hold no event.
+    """
+    events = rows * np.minimum(rates, 1 - rates)
+    return (events * effects + _EVENTS_IN_DOUBT) / (events + _EVENTS_IN_DOUBT)
 
 
 def blend(first: np.ndarray, first_variance: Any, second: np.ndarray, second_variance: Any) -> np.ndarray:

@@ -12,6 +12,7 @@ from selbias.bandits.result import BanditResult
 from selbias.results import (
     BernoulliResult,
     ChoiceResult,
+    ClickResult,
     CrossedEffectsResult,
     RatingResult,
     ResponseResult,
@@ -27,6 +28,7 @@ _KINDS = {
         BernoulliResult,
         CrossedEffectsResult,
         ChoiceResult,
+        ClickResult,
         BanditResult,
     )
 }

@@ -23,7 +23,7 @@ LOGS = {
         ("panel", {"bonus": 1.0, "n_items": 5}, "does not use --bonus or --n-items"),
         ("panel", {"estimator": "naive", "user": "user"}, "does not use --user"),
         ("ranks", {"choice_only": ["time"]}, "does not use --choice-only"),
-        ("slates", {"randomized": "mixed"}, "ChoiceDebiaser does not use --randomized"),
+        ("slates", {"shuffled": "mixed"}, "ChoiceDebiaser does not use --shuffled"),
         ("slates", {"n_items": 12}, "does not use --n-items"),
         ("bandit", {"propensity": "propensity", "estimator": "ols"}, "does not use --propensity"),
         ("bandit", {"randomized": "randomized"}, "does not use --randomized"),

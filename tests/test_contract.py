@@ -54,6 +54,10 @@ CASES = {
         sb.ChoiceDebiaser(),
         lambda: impressions(cuts=(0, 1, 2, 3), response=(0.3, 0.2, 0.3, 0.5, 0.8)).slates,
     ),
+    "clicks": (
+        sb.PositionDebiaser(),
+        lambda: sb.simulate.impressions(20, 2000, shuffled=0.2, seed=0).log.drop(columns="rating"),
+    ),
     "crossed": (sb.CrossedEffectsEstimator(), lambda: sb.simulate.panel(seed=0).log),
 }
 MERGEABLE = list(CASES)[:12]
@@ -114,7 +118,9 @@ def test_outcomes_far_from_zero_keep_their_errors(case):
     assert far.checks["status"].tolist() == result.checks["status"].tolist()
 
 
-@pytest.mark.parametrize("case", [name for name in CASES if name not in GRADED[1:]], indirect=True)
+@pytest.mark.parametrize(
+    "case", [name for name in CASES if name not in (*GRADED[1:], "clicks")], indirect=True
+)
 def test_a_finding_opens_with_what_is_not_corrected(case):
     estimator, log, _ = case
     outcome = "rating" if "rating" in log else "reward"

@@ -129,7 +129,9 @@ def test_scores_that_know_the_user_are_allowed_for_and_if_they_drift_the_line_is
 
 
 def test_items_that_divide_opinion_show_in_their_grades():
-    result = sb.ChoiceDebiaser().fit(ordinary.shelves(0, STARS, visits=30_000, divisive=0.3).log)
+    result = sb.ChoiceDebiaser(family="gumbel").fit(
+        ordinary.shelves(0, STARS, visits=30_000, divisive=0.3).log
+    )
     assert statuses(result)["grades fit"] == "warn" and "cut points" in result.caveat
 
 

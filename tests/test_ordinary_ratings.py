@@ -65,10 +65,10 @@ def test_a_straight_line_through_grades_widens_the_intervals_to_about_the_error_
     assert len(cuts) // 4 <= table["lower"].min() and table["upper"].max() <= len(cuts) + len(cuts) // 4
 
 
-def test_items_that_divide_opinion_widen_the_intervals_and_open_the_finding():
+def test_items_that_divide_opinion_are_corrected_or_under_gumbel_tastes_open_the_finding():
     draw = partial(ordinary.shelves, divisive=0.2)
     assert 0.92 <= covers(draw, sb.ChoiceDebiaser(), 30) <= 0.97
-    assert "divide opinion" in sb.ChoiceDebiaser().fit(draw(0).log).summary().finding[0]
+    assert "divide opinion" in sb.ChoiceDebiaser(family="gumbel").fit(draw(0).log).summary().finding[0]
     assert statuses(sb.ChoiceDebiaser().fit(ordinary.shelves(0).log))["tastes spread alike"] == "pass"
 
 
@@ -84,9 +84,7 @@ def test_the_score_for_a_wider_taste_is_the_chances_second_derivative(family):
     )
     curvature = (chances.sum(axis=0) / np.exp(at.log_chance) - 2) / 0.05**2
     variance = np.pi**2 / 6 if family == "gumbel" else 1
-    np.testing.assert_allclose(
-        spread_scores(family, index, starts, taken, at), variance * curvature, atol=5e-3
-    )
+    np.testing.assert_allclose(spread_scores(family, taken, at), variance * curvature, atol=5e-3)
 
 
 @pytest.mark.parametrize("cuts", [STARS, None])

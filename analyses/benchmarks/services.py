@@ -1,10 +1,10 @@
-"""Bandit logs as services hold them, with a known truth. Each setting breaks or strains one assumption."""
+"""Logs as services hold them, with a known truth. Each setting breaks or strains one assumption."""
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from analyses.benchmarks.ordinary import Run, by_arm
+from analyses.benchmarks.ordinary import STARS, Run, by_arm, graded, mean_grade
 
 
 def targeted(seed: int, rows: int = 20_000, clicks: bool = True, explore: float = 0.25) -> Run:
@@ -63,3 +63,54 @@ def switched(
     propensity = explore / arms + (1 - explore) * (arm == favourite)
     log = {"time": day, "x": x, "z": z, "d": d, "arm": arm, "reward": reward, "chance": propensity}
     return Run(pd.DataFrame(log), by_arm(truth, "x", "d"))
+
+
+def browsing(
+    seed: int,
+    visits: int = 8000,
+    *,
+    stars: bool = False,
+    divisive: float = 0.0,
+    skim: float = 0.0,
+    shift: float = 0.0,
+    strong_users: float = 0.0,
+    assigned: int = 0,
+) -> Run:
+    """One choice among 4 of 12 items. Tastes' spread varies by item (`divisive`) or user (`strong_users`).
+
+    People stop reading with the chance `skim`, or like later positions less by `shift`. `assigned` further
+    visits are each handed one item to rate.
+    """
+    random = np.random.default_rng(seed)
+    quality, spread = random.uniform(0, 1, 12), random.lognormal(0, divisive, 12)
+    item, user = (
+        random.random((visits + assigned, 12)).argsort()[:, :4],
+        random.integers(300, size=visits + assigned),
+    )
+    strength = random.lognormal(0, strong_users, 300)[user, None]
+    score, taste = (
+        quality[item] + random.normal(0, 0.8, item.shape),
+        random.normal(0, spread[item] * strength),
+    )
+    is_read = (random.random(item.shape) >= skim * (np.arange(4) > 0)).cumprod(axis=1) > 0
+    pick = np.where(is_read, score + taste - shift * np.arange(4), -np.inf).argmax(axis=1)
+    pick[visits:] = 0
+    value, is_chosen = (
+        quality[item] + 0.8 * taste + random.normal(0, 0.4, item.shape),
+        np.arange(4) == pick[:, None],
+    )
+    event = np.arange(len(item)).repeat(4)
+    log = pd.DataFrame(
+        {
+            "event": event,
+            "user": user.repeat(4),
+            "item": item.ravel(),
+            "position": np.tile([1, 2, 3, 4], len(item)),
+            "score": score.ravel(),
+            "chosen": is_chosen.ravel(),
+            "rating": np.where(is_chosen, graded(value, STARS if stars else None), np.nan).ravel(),
+            "randomized": event >= visits,
+        }
+    )
+    truth = mean_grade(quality, np.hypot(0.8 * spread, 0.4), STARS if stars else None)
+    return Run(log[log["chosen"] | ~log["randomized"]], truth)

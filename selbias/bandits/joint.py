@@ -16,7 +16,7 @@ from selbias.bandits.iv.sums import Sums
 from selbias.bandits.iv.system import Columns, System
 from selbias.bandits.iv.two_stage import Fit, two_stage
 from selbias.bandits.result import BanditResult
-from selbias.errors import PastLimit, require_one_of
+from selbias.errors import NotForThisLog, require_one_of
 from selbias.linalg import regress
 from selbias.logs.bandit import BanditLog
 from selbias.logs.samples import Distribution
@@ -96,7 +96,9 @@ def joint_design(model: Model, basis: str, survey: Callable[[], dict[int, Distri
     require_one_of("basis", basis, ("auto", "given", "splines"))
     needed, given = len(model.free) * len(model.terms), len(model.instrument_names)
     advice = "Group arms, share covariates, or use ArmSpecific2SLS or ArmControlFunction."
-    limits.require_within(needed, limits.JOINT_COEFFICIENTS, "coefficients (arms × terms)", advice, PastLimit)
+    limits.require_within(
+        needed, limits.JOINT_COEFFICIENTS, "coefficients (arms × terms)", advice, NotForThisLog
+    )
     if basis == "given" or (basis == "auto" and given >= needed):
         return Design.of(model)
     return Design.of(model, survey(), max(2 * needed, given + 1))

@@ -8,7 +8,7 @@ import typer
 import selbias
 from selbias.cli.common import option, plain_errors
 
-_RATINGS, _SLATES, _BANDITS = "Rating logs", "Slate logs", "Bandit logs"
+_RATINGS, _SLATES, _BANDITS = "Rating logs", "Slate and impression logs", "Bandit logs"
 
 
 def analyze(
@@ -20,7 +20,7 @@ def analyze(
     estimator: Annotated[
         str | None,
         option(
-            "relative, choice, bernoulli, response, crossed, naive, joint, arm-specific, "
+            "relative, choice, bernoulli, response, position, crossed, naive, joint, arm-specific, "
             "control-function, ipw or ols. By default, the best that the log allows.",
             metavar="NAME",
         ),
@@ -34,7 +34,10 @@ def analyze(
     encoding: Annotated[
         str | None, option("For text that is not UTF-8, such as cp1252.", metavar="NAME")
     ] = None,
-    randomized: Annotated[str | None, option("True where the item or arm was assigned at random.")] = None,
+    randomized: Annotated[
+        str | None,
+        option("True where the item or arm was ASSIGNED at random. For a random order, use --shuffled."),
+    ] = None,
     time: Annotated[str | None, option("When the row happened. Give '' to leave a time column out.")] = None,
     item: Annotated[str | None, option("What was rated.", _RATINGS)] = None,
     rating: Annotated[str | None, option("The rating.", _RATINGS)] = None,
@@ -72,8 +75,16 @@ def analyze(
         list[str] | None, option("Describes the item. Repeat for more.", _RATINGS, "--item-feature")
     ] = None,
     event: Annotated[str | None, option("The visit.", _SLATES)] = None,
-    chosen: Annotated[str | None, option("True for the item that was chosen.", _SLATES)] = None,
+    chosen: Annotated[str | None, option("True for an item that was chosen or clicked.", _SLATES)] = None,
     position: Annotated[str | None, option("The displayed order.", _SLATES)] = None,
+    shuffled: Annotated[
+        str | None,
+        option(
+            "True where only the ORDER was random, and the user still chose. It corrects clicks, not "
+            "ratings.",
+            _SLATES,
+        ),
+    ] = None,
     choice_only: Annotated[
         list[str] | None, option("Moves the choice but not the rating. Repeat for more.", _SLATES)
     ] = None,

@@ -13,7 +13,7 @@ from selbias.cli.common import option, plain_errors
 Scenario = Annotated[
     str,
     typer.Argument(
-        help="marketplace, impressions, orders, panel, experiment, two-arm, balanced or safe-risky.",
+        help="marketplace, impressions, clicks, orders, panel, experiment, two-arm, balanced or safe-risky.",
         show_default=False,
     ),
 ]

@@ -9,13 +9,16 @@ import numpy as np
 
 from selbias.checks import gaps_caveat
 from selbias.compiled import compiled
-from selbias.errors import LogError
+from selbias.errors import AssumptionError, LogError, NotForThisLog
+from selbias.logs.assigned import Assigned, require_assigned
 from selbias.logs.columns import Field, Labels
 from selbias.logs.grades import Grades
 from selbias.logs.ratings import require_item_limit
 from selbias.logs.reader import read_block, read_whole
 from selbias.logs.rows import Rows, require_rows
 from selbias.logs.sources.source import Block, Source
+from selbias.logs.sums import frozen
+from selbias.logs.visits import without_duplicates
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,11 @@ class Slates:
     user: np.ndarray | None
     time: np.ndarray | None
     """Each visit's time, or NaN, if every rated choice has one."""
-
     dropped: dict[str, int]
+    assigned: Assigned | None
+    """The ratings that were marked as randomized, which are in no visit."""
+    set_aside: int
+    """The rows that were, or that shared a visit with an assigned choice."""
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -69,27 +75,43 @@ def slate_fields(
     columns: Mapping[str, Any],
     extras: Mapping[str, Field],
     missing: Sequence[Any] | None = None,
+    needs_score: bool = True,
 ) -> dict[str, Field]:
-    """`columns` names the event, item, score, chosen and rating, and any of position, user and time."""
+    """`columns` names the event, item, score, chosen and rating, and any that are optional."""
     fields = {
         "event": source.field(columns["event"], "event", "label"),
         "item": source.field(columns["item"], "item", "label"),
-        "score": source.field(columns["score"], "score", "number"),
         "chosen": source.field(columns["chosen"], "chosen flag", "flag"),
         "rating": source.field(columns["rating"], "rating", "rating", missing)._replace(may_be_missing=True),
         **extras,
     }
+    if needs_score:
+        fields["score"] = source.field(columns["score"], "score", "number")
+    else:
+        fields |= source.optional(columns["score"], "score", "number", fields)
     fields |= source.optional(columns.get("position"), "position", "number", fields)
     fields |= source.optional(columns.get("user"), "user", "label", fields)
     for role, field in source.optional(columns.get("time"), "time", "time", fields).items():
         fields[role] = field._replace(may_be_missing=True)
+    fields |= source.named(columns.get("randomized"), "randomized", "flag")
+    # An item that was assigned need not have been scored or placed.
+    for role in fields.keys() & {"score", "position"} if "randomized" in fields else ():
+        fields[role] = fields[role]._replace(may_be_missing=True)
     return fields
 
 
 def read_slates(source: Source, fields: Mapping[str, Field], needed_by: str) -> Slates:
     block, rows = read_whole(source, fields, needed_by)
-    rows = _whole_visits(block, rows, fields["event"])
+    for role in [role for role in ("score", "position") if role in fields and "randomized" in fields]:
+        if (gaps := np.isnan(rows.numbers[role]) & (rows.numbers["randomized"] == 0)).any():
+            rows = rows.only(~gaps, f"missing {fields[role].column}")
+    rows = without_duplicates(_whole_visits(block, rows, fields["event"]))
     require_rows(rows.count, rows.dropped)
+    dropped, count, assigned = dict(+rows.dropped), rows.count, None
+    if "randomized" in rows.numbers and rows.numbers["randomized"].any():
+        require_assigned(rows, fields["randomized"])
+        rows, assigned = _without_assigned(rows)
+    scores = rows.numbers["score"] if "score" in fields else frozen(np.zeros(rows.count))
     event, item = (rows.labels[role].sorted() for role in ("event", "item"))
     require_item_limit(len(item.values))
 
@@ -98,9 +120,7 @@ def read_slates(source: Source, fields: Mapping[str, Field], needed_by: str) -> 
     order = np.argsort(event.codes, kind="stable")
     # Without positions the item breaks ties, so that row order cannot.
     tie_break = item.codes.astype(float) if position is None else position.copy()
-    repeats = _order_within_visits(
-        order, starts, rows.numbers["score"], tie_break, item.codes, len(item.values)
-    )
+    repeats = _order_within_visits(order, starts, scores, tie_break, item.codes, len(item.values))
 
     def reject(role: str, slots: np.ndarray, problem: str) -> None:
         if slots.any():
@@ -109,12 +129,17 @@ def read_slates(source: Source, fields: Mapping[str, Field], needed_by: str) -> 
     reject("item", repeats, "shows an item twice in one visit")
     is_chosen = rows.numbers["chosen"][order] == 1
     choices = np.add.reduceat(is_chosen, starts[:-1], dtype=np.intp)
-    reject("chosen", is_chosen & np.repeat(choices > 1, np.diff(starts)), "marks two choices in one visit")
+    try:
+        reject(
+            "chosen", is_chosen & np.repeat(choices > 1, np.diff(starts)), "marks two choices in one visit"
+        )
+    except LogError as error:
+        raise NotForThisLog(f"{needed_by} takes one choice a visit. {error}") from None
     chosen = np.full(len(choices), -1)
     chosen[choices == 1] = np.flatnonzero(is_chosen)
     rating = np.where(chosen >= 0, rows.numbers["rating"][order[chosen]], np.nan)
     if np.isnan(rating).all():
-        raise LogError(f"No chosen item has a value in column {fields['rating'].column!r}.")
+        raise NotForThisLog(f"No chosen item has a value in column {fields['rating'].column!r}.")
     grades = Grades.of(rating[~np.isnan(rating)]).without_codes(fields["rating"])
 
     user = None
@@ -132,7 +157,7 @@ def read_slates(source: Source, fields: Mapping[str, Field], needed_by: str) -> 
     time = np.fmin.reduceat(rows.numbers["time"][order], starts[:-1]) if "time" in rows.numbers else None
     if time is not None and np.isnan(time[~np.isnan(rating)]).any():
         time = None
-    score = rows.numbers["score"][order]
+    score = scores[order]
     position = None if position is None else position[order]
     return Slates(
         item.values,
@@ -146,8 +171,26 @@ def read_slates(source: Source, fields: Mapping[str, Field], needed_by: str) -> 
         grades,
         user,
         time,
-        dict(rows.dropped),
+        dropped,
+        assigned,
+        count - rows.count,
     )
+
+
+def _without_assigned(rows: Rows) -> tuple[Rows, Assigned | None]:
+    """A visit whose only choice was assigned shows nothing of choosing, so all of it goes."""
+    visit, is_marked = rows.labels["event"].codes, rows.numbers["randomized"] == 1
+    assigned, chose = (
+        np.bincount(visit, rows.numbers["chosen"] * own) > 0 for own in (is_marked, ~is_marked)
+    )
+    if not (is_kept := ~is_marked & (chose | ~assigned)[visit]).any():
+        raise AssumptionError(
+            "Every rating is marked as randomized, so there is no choice to correct. Use NaiveMean."
+        )
+    rated = np.flatnonzero(is_marked & ~np.isnan(rows.numbers["rating"]))
+    cluster = rows.labels.get("user", rows.labels["event"])[rated].codes
+    found = Assigned(rows.labels["item"][rated], rows.numbers["rating"][rated], cluster)
+    return rows.only(is_kept, ""), found if len(rated) else None
 
 
 def _whole_visits(block: Block, rows: Rows, event: Field) -> Rows:

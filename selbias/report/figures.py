@@ -36,7 +36,7 @@ def estimates(result: Result, ax: Axes | None = None) -> Axes:
             rows, [literal(name) for name in result.index[shown]], fontsize=9 if len(rows) < 16 else 7.5
         )
         ax.set(
-            xlim=(low, high), ylim=(len(rows) - 0.5, -0.5), xlabel="quality" if is_rating else "coefficient"
+            xlim=(low, high), ylim=(len(rows) - 0.5, -0.5), xlabel=getattr(result, "outcome", "coefficient")
         )
         ax.set_ylabel(
             ": ".join(map(str, result.index.names))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from selbias.checks import BIAS_LEVEL, Check
 from selbias.intervals import critical_value
-from selbias.results import CrossedEffectsResult, RatingResult, Result
+from selbias.results import ClickResult, CrossedEffectsResult, RatingResult, Result
 
 if TYPE_CHECKING:
     from selbias.bandits.value import PolicyValue
@@ -143,7 +143,13 @@ def _rating_finding(result: RatingResult, table: pd.DataFrame) -> list[str]:
             f"The {count:,} items' estimates run from {result.estimates.min():.2f} "
             f"to {result.estimates.max():.2f}."
         ]
-    if isinstance(result, CrossedEffectsResult) and not result.has_level:
+    if isinstance(result, ClickResult):
+        finding = [
+            f"Shown first, an item would be clicked {result.estimates.mean():.2%} of the time, on "
+            "average over "
+            f"{count:,} items. Where they were shown, it was {result.baseline.mean():.2%}."
+        ]
+    elif isinstance(result, CrossedEffectsResult) and not result.has_level:
         finding = [
             f"The correction moves an item's average rating by {np.abs(bias).mean():.2f} "
             f"on average, up or down, over {count:,} items."

@@ -1,12 +1,14 @@
 """Results: plain arrays with their covariance. They are frozen, picklable and spelled as in linearmodels."""
 
 from selbias.results.base import Result
+from selbias.results.clicks import ClickResult
 from selbias.results.ratings import BernoulliResult, ChoiceResult, CrossedEffectsResult, RatingResult
 from selbias.results.response import ResponseResult
 
 __all__ = [
     "BernoulliResult",
     "ChoiceResult",
+    "ClickResult",
     "CrossedEffectsResult",
     "RatingResult",
     "ResponseResult",

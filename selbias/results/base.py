@@ -12,6 +12,7 @@ import pandas as pd
 from selbias.checks import Check
 from selbias.intervals import critical_value, rate_interval, tail_of
 from selbias.logs.grades import UNBOUNDED
+from selbias.logs.visits import DUPLICATES
 from selbias.results import schema
 
 if TYPE_CHECKING:
@@ -109,7 +110,9 @@ class Result(ABC):
 
     @property
     def dropped_share(self) -> float:
-        return sum(self.left_out.values()) / (self.nobs + sum(self.left_out.values()))
+        """Of the rows, not counting exact duplicates."""
+        lost = sum(self.left_out.values()) - self.left_out.get(DUPLICATES, 0)
+        return lost / (self.nobs + lost)
 
     @property
     def checks(self) -> pd.DataFrame:

@@ -21,6 +21,7 @@ class RatingResult(Result):
     """Item qualities."""
 
     kind: ClassVar[str] = "rating"
+    outcome: ClassVar[str] = "quality"
     items: np.ndarray
     shared: SharedErrors | None
 

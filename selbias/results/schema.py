@@ -67,6 +67,12 @@ _DETAILS: dict[str, _Names] = {
         "grade_counts": ("grade_counts", _numbers),
         "columns": ("columns", dict),
     },
+    "clicks": {
+        "positions": ("positions", _numbers),
+        "log_examination": ("log_examination", _numbers),
+        "log_examination_std_error": ("log_examination_errors", _numbers),
+        "columns": ("columns", dict),
+    },
     "bernoulli": {
         "p": ("p_values", _numbers),
         "p_std_error": ("p_errors", _numbers),

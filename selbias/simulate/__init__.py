@@ -3,6 +3,7 @@
 from selbias.simulate.bandit_world import POLICIES, BanditRun, bandit
 from selbias.simulate.experiment import ExperimentRun, experiment
 from selbias.simulate.grading import DELIGHTED, STARS, THUMBS
+from selbias.simulate.impressions import ImpressionsRun, impressions
 from selbias.simulate.market import SERVERS, MarketRun, marketplace
 from selbias.simulate.orders import OrdersRun, orders
 from selbias.simulate.panel import PanelRun, panel
@@ -20,6 +21,7 @@ __all__ = [
     "Bernoulli",
     "ExperimentRun",
     "Gumbel",
+    "ImpressionsRun",
     "MarketRun",
     "Normal",
     "OrdersRun",
@@ -27,6 +29,7 @@ __all__ = [
     "Scenario",
     "bandit",
     "experiment",
+    "impressions",
     "marketplace",
     "orders",
     "panel",

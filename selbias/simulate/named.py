@@ -1,7 +1,7 @@
 """The scenarios of the command line, each with the estimators worth comparing on it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from selbias.errors import require_one_of
 from selbias.simulate.bandit_world import bandit
 from selbias.simulate.experiment import experiment
 from selbias.simulate.grading import DELIGHTED, STARS, THUMBS
+from selbias.simulate.impressions import impressions
 from selbias.simulate.market import marketplace
 from selbias.simulate.orders import orders
 from selbias.simulate.panel import panel
@@ -70,6 +71,11 @@ def _panel(seed: int, size: int, *, items: int) -> Any:
     return panel(max(size // ratings, 2), items, ratings, seed=seed)
 
 
+def _clicks(seed: int, size: int, *, items: int) -> Any:
+    run = impressions(items, size, shown=min(6, items // 2), shuffled=0.05, seed=seed)
+    return replace(run, log=run.log.drop(columns="rating"))
+
+
 def _experiment(seed: int, size: int, *, items: int, policy: str) -> Any:
     return experiment(np.linspace(0.015, 0.03, items), size, policy=policy, drift=0.4, seed=seed)
 
@@ -105,6 +111,12 @@ NAMED = {
         {"items": 25, "server": "average", "tastes": "normal", **_UNGRADED},
         lambda _: {"naive mean": sb.NaiveMean(), "choice": sb.ChoiceDebiaser()},
         "slates",
+    ),
+    "clicks": Named(
+        _clicks,
+        30_000,
+        {"items": 50},
+        lambda _: {"click rate": sb.NaiveMean(rating="chosen"), "position": sb.PositionDebiaser()},
     ),
     "orders": Named(
         _orders,

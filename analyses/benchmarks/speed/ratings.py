@@ -165,6 +165,34 @@ def response(rows: int) -> Calls:
     return {"selbias": partial(sb.ResponseDebiaser().fit, log), "pandas": partial(by_pandas, log)}
 
 
+def position(visits: int, items: int) -> Calls:
+    log = sb.simulate.impressions(items, visits, shown=8, seed=11).log
+    item, place, clicked = log["item"].to_numpy(), log["position"].to_numpy() - 1, log["chosen"].to_numpy()
+
+    def by_em() -> np.ndarray:
+        """The plain position model, with no score and no errors, until its curve moves by under 1e-4."""
+        appeal, curve, shown = (
+            np.full(items, 0.2),
+            np.full(8, 0.5),
+            (np.bincount(item, None, items), np.bincount(place)),
+        )
+        for _ in range(200):
+            liked, seen = appeal[item], curve[place]
+            missed = 1 - liked * seen
+            appeal = np.bincount(item, np.where(clicked, 1, liked * (1 - seen) / missed), items) / shown[
+                0
+            ].clip(1)
+            last, curve = (
+                curve,
+                np.bincount(place, np.where(clicked, 1, seen * (1 - liked) / missed)) / shown[1],
+            )
+            if np.abs(curve / curve[0] - last / last[0]).max() < 1e-4:
+                break
+        return appeal * curve[0]
+
+    return {"selbias": partial(sb.PositionDebiaser().fit, log), "EM in NumPy": by_em}
+
+
 CASES = {
     **{
         f"{name}, {label} rows": partial(item_means, rows, name)
@@ -188,4 +216,6 @@ CASES = {
     "Graded step, 30,000 ratings, 25 items": partial(graded_step, 30_000, 25),
     "ChoiceDebiaser in stars, 30,000 visits, 25 items": partial(graded_slates, 30_000, 25),
     "ChoiceDebiaser in stars, 1M visits, 10,000 items": partial(graded_slates, 10**6, 10_000),
+    "PositionDebiaser, 40,000 impressions of 100 items": partial(position, 5000, 100),
+    "PositionDebiaser, 10M impressions of 100,000 items": partial(position, 1_250_000, 100_000),
 }

@@ -67,9 +67,7 @@ def _check_shape(sums: Sums, controls: Controls) -> Check:
     design, gram, rows, groups = sums.design, sums.grams.sum(axis=0), sums.sizes.sum(), range(len(sums.sizes))
     ramps = range(design.width - 2 - len(controls.ramps), design.width - 2)
     features, basis = sums.centred(ramps) @ controls.shapes, sums.centred(range(1, design.basis))
-    features, basis = (
-        own @ (root := whitening(own.T @ gram @ own))[:, independent(root)] for own in (features, basis)
-    )
+    features, basis = _orthonormal(features, gram), _orthonormal(basis, gram)
     name, dof = "the surprise is independent", len(basis.T)
     if not features.size:
         return note(name, "untested", TOO_LITTLE)
@@ -96,6 +94,11 @@ def _check_shape(sums: Sums, controls: Controls) -> Check:
         "and spread, so no one control serves all rows. Transform it, as by a logarithm, or use 2SLS.",
         powered=has_power(0.1 * (clusters or rows), dof),
     )
+
+
+def _orthonormal(columns: np.ndarray, gram: np.ndarray) -> np.ndarray:
+    root = whitening(columns.T @ gram @ columns)
+    return columns @ root[:, independent(root)]
 
 
 def check_against_joint(sandwich: Sandwich) -> Check:

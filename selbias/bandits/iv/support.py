@@ -16,7 +16,7 @@ from selbias.bandits.iv.two_stage import Fit
 from selbias.bandits.shocks import combined_dof
 from selbias.checks import Check, note
 from selbias.errors import listing
-from selbias.intervals import critical_value
+from selbias.intervals import critical_value, weighted_effects
 from selbias.linalg import regress
 
 _SMALL_SAMPLE = 100
@@ -24,8 +24,6 @@ _AS_GOOD_AS_NORMAL = 50
 # Degrees of freedom for each effective row or cluster. Under 1, since residuals also run low.
 _DOF_EACH = 0.7
 _FEW = 3
-# Weighted events of which it takes this many to trust the sandwich halfway.
-_EVENTS_IN_DOUBT = 20
 
 
 class Support(NamedTuple):
@@ -141,15 +139,6 @@ def trials(fit: Fit, rates: np.ndarray, span: float, found: Support) -> np.ndarr
     return rate_trials(
         rates, rows / effects, found.shock_variances / span**2, np.minimum(found.cluster_dof, found.shock_dof)
     )
-
-
-def weighted_effects(effects: np.ndarray, rates: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The sandwich over the variance that equal rates in all `rows` would give, as far as it can be trusted.
-
-    It is too small whenever the heavy rows happened to hold no event.
-    """
-    events = rows * np.minimum(rates, 1 - rates)
-    return (events * effects + _EVENTS_IN_DOUBT) / (events + _EVENTS_IN_DOUBT)
 
 
 def rate_trials(rates: np.ndarray, rows: np.ndarray, added: np.ndarray, dof: np.ndarray) -> np.ndarray:

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from selbias.bandits.iv.support import dof_of_clusters, floor_and_dof, rate_trials, weighted_effects
+from selbias.bandits.iv.support import dof_of_clusters, floor_and_dof, rate_trials
 from selbias.bandits.shocks import check_time, combined_dof, crowding_of, spreads
 from selbias.bandits.value.scores import ScoreSums
 from selbias.bandits.weights import FEW_ROWS, FEWEST_ROWS, RATIO_THAT_MATTERS
 from selbias.checks import Check, check_clusters, judge, note, two_sided
-from selbias.intervals import critical_value, rate_interval
+from selbias.intervals import critical_value, rate_interval, weighted_effects
 from selbias.logs.bandit import BanditLog
 from selbias.logs.sums import Tally
 
@@ -102,7 +102,7 @@ def _clustered(by_cell: Tally, ways: tuple[int, ...], means: np.ndarray) -> tupl
 
 
 def _shocks(sums: dict[str, Any], log: BanditLog) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The variance from the shocks of all arms, and from those of single ones, with its degrees of freedom."""
+    """The variance from the shocks of all arms, and of single ones, each with its degrees of freedom."""
     if log.timeline is None:
         return []
     periods, crowding = len(log.timeline.starts), 1.0

@@ -72,6 +72,18 @@ def check_personalised(control: ControlFunction) -> list[Check]:
     ]
 
 
+def check_unscored(control: ControlFunction) -> list[Check]:
+    """Without the score, position may stand for what the ranker knew, which moves ratings too."""
+    choice = control.choice
+    if np.ptp(control.ratings.slates.score) or not (choice.uses_position or len(choice.habits.stops)):
+        return []
+    message = (
+        "Position moves the choices, and the log has no score to show what the ranker knew of each user. "
+        "Add the score. If the order owes nothing to the user, leave position out with position=None."
+    )
+    return [note("the ranker", "fail", message)] * bool(choice.alternatives.positions)
+
+
 def check_rated(ratings: Ratings) -> list[Check]:
     unrated = len(ratings.slates.items) - len(ratings.estimated)
     message = f"{unrated:,} items were shown but never rated, so they have no estimate."
@@ -107,6 +119,8 @@ def check_fit(choice: ChoiceFit) -> Check:
 def like_or_not_gain(control: ControlFunction) -> float:
     """How much better like-or-not tastes fit the choices and the ratings, by Akaike's criterion."""
     ratings, slates = control.ratings, control.ratings.slates
+    if not np.ptp(slates.score):
+        return np.nan
     visits, _ = read_visits(slates, None)
     common_p = special.expit(visits.law.modes()[0][1])
     choices, liked = (
@@ -129,6 +143,10 @@ def like_or_not_gain(control: ControlFunction) -> float:
 
 
 def check_continuous(advantage: float) -> Check:
+    if np.isnan(advantage):
+        return note(
+            _CONTINUOUS, "untested", "It takes scores to tell continuous tastes from like-or-not ones."
+        )
     if advantage <= 0:
         return note(_CONTINUOUS, "pass", "Continuous tastes fit better than like-or-not tastes.", -advantage)
     message = (

@@ -16,8 +16,10 @@ from selbias.logs.sources import Log, Source, open_log
 from selbias.ratings.choice import checks
 from selbias.ratings.choice.control_function import ControlFunction, Ratings, allowing_for_drift
 from selbias.ratings.choice.corrections import graded_step, linear_step
-from selbias.ratings.choice.doubts import family_caveat, spread_doubt
+from selbias.ratings.choice.doubts import check_skimming, family_caveat, spread_doubt, user_doubt
 from selbias.ratings.choice.families import FAMILIES
+from selbias.ratings.choice.habits import with_habits
+from selbias.ratings.choice.level import at_assigned_level
 from selbias.ratings.choice.model import FIXED_AT_ZERO, Alternatives, fit_gumbel, fit_normal
 from selbias.ratings.scale import on_scale
 from selbias.results import ChoiceResult
@@ -60,9 +62,12 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
     scale
         "auto" fits the graded model to stars or thumbs, unless ``score_units="rating"`` or personalised
         scores drift. "graded" and "continuous" force the choice.
-    event, item, score, chosen, rating
+    randomized
+        True in rows whose item was ASSIGNED at random and then rated. They fix the level. Visits whose order
+        was shuffled do not count, since the user still chose.
+    event, item, chosen, rating
         Column names. A visit with nothing chosen takes an outside option. Unrated choices count in step 1.
-    position, user, time
+    score, position, user, time
         Used if they are there. Position is a choice-only column if it moves the choice. Errors are
         clustered by user. Time, or else the order of the events, separates an item's drifting score from
         its personalised part.
@@ -76,12 +81,13 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
     scale: Literal["auto", "graded", "continuous"] = "auto"
     event: str = "event"
     item: str = "item"
-    score: str = "score"
+    score: str | None = "score"
     chosen: str = "chosen"
     rating: str = "rating"
     position: str | None = "position"
     user: str | None = "user"
     time: str | None = "time"
+    randomized: str | None = None
     needs_slates: ClassVar[bool] = True
 
     def fit(self, log: Log) -> ChoiceResult:
@@ -91,11 +97,13 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
 
         # Steps 1 to 3 under each family, since the gap between the two is part of the doubt.
         gumbel = fit_gumbel(alternatives, FIXED_AT_ZERO if restricted else self.penalty)
+        normal = fit_normal(gumbel)
+        if self.family != "gumbel":
+            normal = with_habits(normal, ratings, self.penalty is None and not restricted)
         if self.personalised:
             ratings = allowing_for_drift(ratings, gumbel, restricted)
         fits = [
-            ControlFunction(ratings, choice, self.personalised, restricted)
-            for choice in (gumbel, fit_normal(gumbel))
+            ControlFunction(ratings, choice, self.personalised, restricted) for choice in (gumbel, normal)
         ]
         log_likelihoods = {fit.choice.family: fit.choice.log_likelihood for fit in fits}
         control, other = sorted(
@@ -103,12 +111,17 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
         )
         is_graded = self._takes_grades(ratings)
         step, converged = (graded_step if is_graded else linear_step)(control, other), other.choice.converged
-        del gumbel, other, fits  # each holds several numbers a slot
+        del gumbel, normal, other, fits  # each holds several numbers a slot
 
         # Beside the noise, the intervals carry doubt about the family, the grades and the spread of tastes.
         errors, (share, spread_check) = step.errors, spread_doubt(control.choice)
-        doubts = step.family_doubt**2 + step.shifts**2 + (share * (ratings.naive - step.quality)) ** 2
-        variances, further = errors.variances + doubts, [spread_check, *step.checks]
+        (by_user, on_users), corrections = user_doubt(control), ratings.naive - step.quality
+        level_doubt = np.hypot(step.family_doubt, by_user * corrections.mean())
+        doubts = (
+            level_doubt**2 + step.shifts**2 + (share[ratings.estimated] ** 2 + by_user**2) * corrections**2
+        )
+        variances = errors.variances + doubts
+        further = [spread_check, *on_users, *check_skimming(control.choice), *step.checks]
         caveats = ["" if step.response else slates.caveat, family_caveat(step.family_check)]
         caveats += [check.message for check in further if check.status == "warn"]
 
@@ -124,7 +137,7 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
             items=slates.items[ratings.estimated],
             estimates=step.quality,
             errors=np.sqrt(variances),
-            shared=errors.shared + SharedErrors.of(np.full(len(doubts), step.family_doubt), step.shifts),
+            shared=errors.shared + SharedErrors.of(np.full(len(doubts), level_doubt), step.shifts),
             dof=errors.dof,
             trials=trials_for(step.quality, variances, errors.dof, ratings.grades.known_scale)
             if is_graded
@@ -138,16 +151,17 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
                 step.family_check,
                 checks.check_continuous(gain),
                 *checks.check_personalised(control),
+                *checks.check_unscored(control),
                 *check_clusters(None if slates.user is None else slates.user.max() + 1),
                 *check_converged(converged and errors.converged, "The choice model", _IF_STUCK),
                 *further,
                 *checks.check_rated(ratings),
             ),
-            nobs=len(slates.item),
+            nobs=len(slates.item) + slates.set_aside,
             left_out=slates.dropped,
             family=control.choice.family,
             slope=step.slope,
-            family_doubt=float(step.family_doubt),
+            family_doubt=float(level_doubt),
             choice_coefficients=dict(
                 zip(alternatives.names, (coefficients / alternatives.units).tolist(), strict=True)
             ),
@@ -155,6 +169,10 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
             like_or_not_gain=gain,
             response=step.response,
         )
+        if slates.assigned is not None:
+            result = at_assigned_level(
+                result, slates.assigned, ratings.grades.known_scale if is_graded else ratings.grades.scale
+            )
         noise = np.sqrt(errors.variances + step.family_doubt**2)
         return self._checked(on_scale(result, ratings.grades, noise, "Tastes are not as the model has them."))
 
@@ -186,7 +204,7 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
             # Position has effects of its own, whether or not it is listed.
             position = source.field(self.position, "position", "number").column
             extras = {role: field for role, field in extras.items() if field.column != position}
-        return slate_fields(source, vars(self), extras, self.missing)
+        return slate_fields(source, vars(self), extras, self.missing, self.score_units == "rating")
 
     def _resampling_unit(self, source: Source) -> tuple[str, ...]:
         return (self.user, self.event) if self.user is not None and source.has(self.user) else (self.event,)

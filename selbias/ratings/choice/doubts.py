@@ -3,17 +3,17 @@
 import numpy as np
 from scipy import special
 
-from selbias.checks import WARN_LEVEL, Check, chi2_tail, has_power, judge, two_sided
+from selbias.checks import WARN_LEVEL, Check, chi2_tail, has_power, judge, note, two_sided
 from selbias.ratings.choice.control_function import ControlFunction
-from selbias.ratings.choice.families import spread_scores
 from selbias.ratings.choice.graded_step import GradedStep
+from selbias.ratings.choice.habits import SpreadTest
 from selbias.ratings.choice.model import ChoiceFit
 
-_FEWEST_PICKS = 100
 # A chooser's expected taste grows as σ² / √(σ² + s²), where s is the spread of the best rival's appeal.
 _LIFT_ELASTICITY = 1.4
 # Tests of the family are weak, and a false alarm costs only width.
 _DEPARTURE_LEVEL = 0.05
+_FEWEST_RATINGS, _FEWEST_USERS = 3, 30
 
 
 def family_doubt(
@@ -60,36 +60,70 @@ def family_caveat(check: Check) -> str:
     return message if check.pvalue < WARN_LEVEL else ""
 
 
-def spread_doubt(choice: ChoiceFit) -> tuple[float, Check]:
-    """The share of each correction that is in doubt because the spread of tastes differs by item.
-
-    Each item has a score test. Their scatter beyond chance is DerSimonian and Laird's estimate.
-    """
-    alternatives, by_item, gradient = choice.alternatives, choice.alternatives.by_item, choice.at.gradient
-    index = alternatives.design @ choice.coefficients
-    scores = spread_scores(choice.family, index, alternatives.starts, alternatives.taken, choice.at)
-    picks = by_item(np.bincount(alternatives.taken, minlength=len(gradient)))
-    used = np.flatnonzero(picks >= _FEWEST_PICKS)
-    total, shared, squares, own_total, own_squares = (
-        by_item(values)[used] for values in (scores, scores * gradient, scores**2, gradient, gradient**2)
-    )
-    # Whatever the item's constant can mimic is no evidence.
-    overlap = shared / own_squares.clip(1e-12)
-    total, information = total - overlap * own_total, (squares - overlap * shared).clip(1e-12)
-    whole, dof = max(information.sum(), 1e-12), len(used) - 1
-    statistic = (total**2 / information).sum() - total.sum() ** 2 / whole
-    per_variance = max(whole - information @ information / whole, 1e-12)
-    share = np.sqrt(max(statistic - dof, 0) / per_variance)
+def spread_doubt(choice: ChoiceFit) -> tuple[np.ndarray, Check]:
+    """By item, the share of its correction that is in doubt because the spread of tastes differs by item."""
+    name, doubts = "tastes spread alike", np.zeros(choice.alternatives.items)
+    if len(logs := choice.habits.log_spreads):
+        share = float(np.sqrt(np.mean(logs**2 + choice.spread_errors**2)))
+        message = (
+            f"The spread of tastes differs by about {share:.0%} between items. The estimates allow for that, "
+            "and the intervals for how little the choices show of each item's spread."
+        )
+        return _LIFT_ELASTICITY * (doubts + choice.spread_errors), note(name, "info", message, share)
+    test = SpreadTest.of(choice)
     check = judge(
-        "tastes spread alike",
-        share,
-        chi2_tail(statistic, dof),
-        share > 0.03,
+        name,
+        test.spread,
+        chi2_tail(test.statistic, test.dof),
+        test.spread > 0.03,
         "No item divides opinion more than the others do.",
         f"That some items divide opinion more than others is not corrected. The spread of tastes differs "
-        f"by about {share:.0%} between items, and the intervals are widened for that.",
-        powered=has_power(0.2**2 * per_variance, dof),
+        f"by about {test.spread:.0%} between items, and the intervals are widened for that.",
+        powered=has_power(0.2**2 * test.per_variance, test.dof),
     )
     if check.status in ("warn", "fail"):
-        return _LIFT_ELASTICITY * share, check._replace(status="warn")
-    return 0.0, check
+        return doubts + _LIFT_ELASTICITY * test.spread, check._replace(status="warn")
+    return doubts, check
+
+
+def user_doubt(control: ControlFunction) -> tuple[float, list[Check]]:
+    """The share of each correction that is in doubt because the spread of tastes differs by user.
+
+    A user with strong tastes both rates widely and chooses surprisingly. The first alone may be a way of
+    using the scale, which does no harm.
+    """
+    ratings, residuals = control.ratings, control.regression.residuals
+    if ratings.slates.user is None:
+        return 0.0, []
+    user = ratings.slates.user[ratings.slates.rated]
+    counts = np.bincount(user)
+    if (is_used := counts >= _FEWEST_RATINGS).sum() < _FEWEST_USERS:
+        return 0.0, []
+    squares = (residuals - (np.bincount(user, residuals) / counts.clip(1))[user]) ** 2
+    dof, surprises = counts[is_used] - 1, np.bincount(user, ratings.within(control.taste))[is_used]
+    variances = np.bincount(user, squares)[is_used] / dof
+    variances = variances / max(np.average(variances, weights=dof), 1e-300) - 1
+    products = dof**0.5 * variances * surprises / counts[is_used] ** 0.5
+    z = products.sum() / max(np.linalg.norm(products), 1e-300)
+    share = np.sqrt(np.log1p(max(np.average(variances**2 - 2 / dof, weights=dof), 0))) / 2
+    check = judge(
+        "users' tastes spread alike",
+        share,
+        two_sided(z),
+        z > 0 and share > 0.05,
+        "Users who rate widely do not also choose more surprisingly.",
+        f"That some users have stronger tastes than others is not corrected. Their spread differs by about "
+        f"{share:.0%}, and every interval is widened by that share of its correction.",
+        powered=has_power(0.3**2 * is_used.sum() * min(dof.mean() / 20, 1)),
+    )
+    return (share, [check._replace(status="warn")]) if check.status in ("warn", "fail") else (0.0, [check])
+
+
+def check_skimming(choice: ChoiceFit) -> list[Check]:
+    if not len(stops := choice.habits.stops):
+        return []
+    message = (
+        f"People skim: {stops[0]:.0%} read only the first position, and {np.prod(1 - stops[:-1]):.0%} reach "
+        "the last. An item that they did not reach counts as no rival."
+    )
+    return [note("skimming", "info", message, stops[0])]

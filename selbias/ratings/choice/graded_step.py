@@ -53,7 +53,9 @@ class GradedStep:
         # Over all users, what the score knows of them spreads the latent value too.
         (slope, by_score), shown = self.fit.slopes, np.bincount(slates.item)
         spread = (np.bincount(slates.item, surprise**2) / shown)[ratings.estimated]
-        variances = everyone.variances + spread * (by_score / slope) ** 2 if slope else everyone.variances
+        logs = choice.habits.log_spreads
+        variances = everyone.variances * (np.exp(2 * logs[ratings.estimated]) if len(logs) else 1)
+        variances = variances + spread * (by_score / slope) ** 2 if slope else variances
         self.expected = self.fit.expected(everyone._replace(variances=variances))
         self.quality, self.slope = self.expected.values, slope * self.expected.slopes.mean()
 

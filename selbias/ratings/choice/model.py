@@ -8,22 +8,30 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 from scipy.sparse.linalg import LinearOperator, cg
 
 from selbias.logs.columns import Labels
 from selbias.logs.slates import Slates
 from selbias.logs.terms import Variable, distinct_names
-from selbias.ratings.choice.families import STANDARD_DEVIATION, Evaluation, evaluate, information_times
+from selbias.ratings.choice.families import (
+    STANDARD_DEVIATION,
+    Evaluation,
+    Habits,
+    evaluate,
+    information_times,
+)
 
 # Penalties are precisions on the Gumbel scale. The slight one only keeps collinear columns solvable.
 _SLIGHT = 1e-4
-_PENALTY_RANGE = (0.05, 200.0)
+PENALTY_RANGE = (0.05, 200.0)
 FIXED_AT_ZERO = 1e10
 _OWN_POSITIONS = 12
 _POSITION_LEVEL = 1e-3
 _MOST_STEPS = 60
 _MOST_INNER_STEPS = 300
+_PLAIN = Habits()
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Alternatives:
     """How many of the last columns are effects of position."""
     starts: np.ndarray
     taken: np.ndarray
+    depths: np.ndarray
+    """Each slot's place among the positions, if there are any. Leaving is always within reach."""
 
     @classmethod
     def of(cls, slates: Slates) -> "Alternatives":
@@ -85,7 +95,15 @@ class Alternatives:
         design = sparse.csr_array(
             (values.ravel(), columns.ravel(), rows), shape=(len(shown), items + len(names))
         )
-        return cls(design, items, distinct_names(names), leaves, np.array(units), positions, starts, taken)
+        depths = np.zeros(len(shown) * bool(positions), np.int32)
+        if positions:
+            depths[shown] = pd.factorize(slates.position, sort=True)[0]
+        names = distinct_names(names)
+        return cls(design, items, names, leaves, np.array(units), positions, starts, taken, depths)
+
+    def of_items(self, by_item: np.ndarray) -> np.ndarray:
+        """Each slot's item's value, and 0 for leaving."""
+        return self.design @ np.pad(by_item, (0, self.design.shape[1] - self.items))
 
     def by_visit(self, by_slot: np.ndarray) -> np.ndarray:
         return np.add.reduceat(by_slot, self.starts[:-1])
@@ -116,6 +134,11 @@ class ChoiceFit:
     """The prior precision of an item constant, on the Gumbel scale."""
     uses_position: bool
     at: Evaluation
+    habits: Habits = _PLAIN
+    spread_errors: np.ndarray | float = 0.0
+    """Of any `Habits.log_spreads`."""
+    habit_cost: float = 0.0
+    """The gain in log-likelihood that the habits must show."""
     converged: bool = False
 
     @classmethod
@@ -126,9 +149,18 @@ class ChoiceFit:
         coefficients: np.ndarray,
         penalty: float,
         uses_position: bool,
+        habits: Habits = _PLAIN,
     ) -> "ChoiceFit":
-        at = evaluate(family, alternatives.design @ coefficients, alternatives.starts, alternatives.taken)
-        return cls(family, alternatives, coefficients, penalty, uses_position, at)
+        logs, stops = habits
+        spreads = np.exp(alternatives.of_items(logs)) if len(logs) else logs
+        index, depths = alternatives.design @ coefficients, alternatives.depths[: None if len(stops) else 0]
+        at = evaluate(family, index, alternatives.starts, alternatives.taken, spreads, depths, stops)
+        return cls(family, alternatives, coefficients, penalty, uses_position, at, habits)
+
+    def moved(self, step: np.ndarray, habits: Habits | None = None) -> "ChoiceFit":
+        settings = self.penalty, self.uses_position, habits or self.habits
+        moved = ChoiceFit.evaluated(self.family, self.alternatives, self.coefficients + step, *settings)
+        return replace(moved, spread_errors=self.spread_errors, habit_cost=self.habit_cost)
 
     @property
     def position_cost(self) -> float:
@@ -142,7 +174,7 @@ class ChoiceFit:
     @property
     def evidence(self) -> float:
         """What families are compared by."""
-        return self.log_likelihood - self.uses_position * self.position_cost
+        return self.log_likelihood - self.uses_position * self.position_cost - self.habit_cost
 
     @property
     def gradient(self) -> np.ndarray:
@@ -257,7 +289,7 @@ def _newton(fit: ChoiceFit, tune_penalty: bool) -> ChoiceFit:
     for iteration in range(_MOST_STEPS):
         settled = not tune_penalty
         if tune_penalty and iteration >= 2:
-            penalty = float(np.clip(1 / max(fit.constant_variance, 1e-9), *_PENALTY_RANGE))
+            penalty = float(np.clip(1 / max(fit.constant_variance, 1e-9), *PENALTY_RANGE))
             settled = abs(np.log(penalty / fit.penalty)) < 0.1 or iteration > 20
             if not settled:
                 fit = replace(fit, penalty=penalty)
@@ -265,9 +297,7 @@ def _newton(fit: ChoiceFit, tune_penalty: bool) -> ChoiceFit:
         step, _ = fit.solve(gradient, 1e-2)
         gain = gradient @ step
         for _ in range(25):
-            trial = ChoiceFit.evaluated(
-                fit.family, fit.alternatives, fit.coefficients + step, fit.penalty, fit.uses_position
-            )
+            trial = fit.moved(step)
             # Close to the top, the quadrature's own error can outweigh what a step gains.
             if gain < 1 or trial.objective > fit.objective:
                 break

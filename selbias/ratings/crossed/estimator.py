@@ -48,7 +48,11 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
         each item feature, which removes selection on what is observed.
     randomized
         A true/false column that marks ratings of items assigned at random. Quality is then what a
-        randomly assigned user would give.
+        randomly assigned user would give. A shuffled order is not that, since the user still chose.
+    score
+        For an impression log, the ranker's score in every row, rated or not. Those who rate an item were
+        better matched to it than those who only saw it, and the part of that which the score shows is taken
+        out.
     """
 
     user: str = "user"
@@ -58,6 +62,7 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
     user_features: Sequence[str] = ()
     item_features: Sequence[str] = ()
     randomized: str | None = None
+    score: str | None = None
 
     def fit(self, log: Log) -> CrossedEffectsResult:
         source = open_log(log)
@@ -73,6 +78,7 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
         quality = (mean + for_average_user @ fit.coefficients + fit.effects)[product]
         exposure = (for_average_user - fit.effect_loadings)[product]
         from_terms = ((exposure @ fit.coefficient_covariance) * exposure).sum(axis=1)
+        from_terms += panel.by_score.moves**2
         errors = np.sqrt(fit.effect_variances[product] * _unevenness(quality, panel.grades) + from_terms)
 
         coefficients = dict(zip(terms.names.tolist(), fit.coefficients.tolist(), strict=True))
@@ -87,7 +93,7 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
             estimates=quality.clip(*panel.grades.scale),
             errors=errors,
             shared=SharedErrors(exposure, fit.coefficient_covariance)
-            + SharedErrors.of(fit.effect_links[product]),
+            + SharedErrors.of(fit.effect_links[product], panel.by_score.moves),
             dof=np.full(len(product), panel.distinct - len(coefficients)),
             baseline=np.bincount(panel.item.codes, panel.rating) / counts,
             bias_errors=errors,
@@ -100,10 +106,12 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
                 ),
                 *check_noise(fit, panel.grades),
             ),
-            nobs=len(panel.rating),
+            nobs=panel.nobs,
             left_out=panel.dropped,
             variances={"user": by_user, "item": by_item, "residual": float(fit.residual_variance)},
-            coefficients=coefficients | {"mean": coefficients["mean"] + mean},
+            coefficients=coefficients
+            | {"mean": coefficients["mean"] + mean}
+            | ({"score": panel.by_score.slope} if self.score else {}),
             reweighting=rake(panel, columns | {"missing": fields["rating"].missing}),
         )
         return self._checked(result)
@@ -117,7 +125,16 @@ class CrossedEffectsEstimator(RatingEstimator[CrossedEffectsResult]):
         for side, names in (("user", self.user_features), ("item", self.item_features)):
             for position, name in enumerate(as_list(names)):
                 fields[f"{side} feature {position}"] = source.field(name, f"{side} feature", "covariate")
-        return fields | source.named(self.randomized, "randomized", "flag")
+        fields |= source.named(self.randomized, "randomized", "flag") | source.named(
+            self.score, "score", "number"
+        )
+        # Rows with no rating still show what was on offer.
+        if self.randomized or self.score:
+            fields |= {
+                role: fields[role]._replace(may_be_missing=True)
+                for role in fields.keys() & {"rating", "score"}
+            }
+        return fields
 
     def _resampling_unit(self, source: Source) -> tuple[str, ...]:
         return (self.user,)

@@ -2,19 +2,45 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from selbias.errors import AssumptionError
+from selbias.logs.assigned import require_assigned
 from selbias.logs.columns import Field, Labels
 from selbias.logs.grades import Grades
 from selbias.logs.ratings import require_item_limit
 from selbias.logs.reader import read_whole
-from selbias.logs.rows import require_rows
+from selbias.logs.rows import Rows, require_rows
 from selbias.logs.sources import Source
 from selbias.logs.terms import Features, read_features
 from selbias.ratings.crossed.variants import find_products
+
+
+class ScoreEffect(NamedTuple):
+    """The slope of ratings on the score within items, which is taken out of the tables."""
+
+    slope: float
+    moves: np.ndarray
+    """How far each item's mean falls as the slope rises by its standard error."""
+
+    @classmethod
+    def of(
+        cls, item: np.ndarray, rating: np.ndarray, match: np.ndarray | None, chosen: np.ndarray
+    ) -> "ScoreEffect":
+        if match is None:
+            return cls(0.0, np.zeros(item.max() + 1))
+        weights = np.broadcast_to(chosen, len(item)) * 1.0
+        x, y = (
+            weights * (own - (np.bincount(item, weights * own) / np.bincount(item, weights).clip(1))[item])
+            for own in (match, rating)
+        )
+        squares = x @ x if x @ x > 1e-12 * match @ match else np.inf
+        slope = x @ y / squares
+        error = np.linalg.norm(x * (y - slope * x)) / squares
+        return cls(float(slope), error * np.bincount(item, match) / np.bincount(item))
 
 
 @dataclass(frozen=True)
@@ -31,6 +57,8 @@ class Panel:
     at_random: np.ndarray
     repeats: int
     dropped: dict[str, int]
+    by_score: ScoreEffect
+    nobs: int
 
     @property
     def randomized(self) -> int:
@@ -43,6 +71,14 @@ class Panel:
 
 def read_panel(source: Source, fields: Mapping[str, Field]) -> Panel:
     block, rows = read_whole(source, fields, "CrossedEffectsEstimator")
+    require_rows(rows.count, rows.dropped)
+    if "randomized" in fields:
+        require_assigned(rows, fields["randomized"])
+    shown, match = rows.count * ("score" in fields), None
+    if shown:
+        rows, match = _rated_impressions(rows)
+    elif (unrated := np.isnan(rows.numbers["rating"])).any():
+        rows = rows.only(~unrated, f"missing {fields['rating'].column}")
     require_rows(rows.count, rows.dropped)
     user, item = (rows.labels[side].sorted() for side in ("user", "item"))
     require_item_limit(len(item.values))
@@ -60,8 +96,11 @@ def read_panel(source: Source, fields: Mapping[str, Field]) -> Panel:
     at_random = rows.numbers.get("randomized", np.zeros(1)) == 1
     parts = [~at_random, at_random] if at_random.any() and not at_random.all() else [slice(None)]
 
+    by_score = ScoreEffect.of(item.codes, rating, match, ~at_random)
+    centred = rating - rating.mean() - (0 if match is None else by_score.slope * match)
+
     def tabulate(column: np.ndarray) -> list[sparse.csr_array]:
-        shape, centred = (len(user.values), column.max() + 1), rating - rating.mean()
+        shape = len(user.values), column.max() + 1
         return [_rating_table(user.codes[part], column[part], centred[part], shape) for part in parts]
 
     tables = tabulate(item.codes)
@@ -80,7 +119,22 @@ def read_panel(source: Source, fields: Mapping[str, Field]) -> Panel:
         at_random,
         repeats,
         dict(rows.dropped),
+        by_score,
+        shown or rows.count,
     )
+
+
+def _rated_impressions(rows: Rows) -> tuple[Rows, np.ndarray]:
+    """With each rating's score less the mean of its item's over all who were shown it."""
+    item, score, is_rated = (
+        rows.labels["item"].codes,
+        rows.numbers["score"],
+        ~np.isnan(rows.numbers["rating"]),
+    )
+    is_scored = ~np.isnan(score)
+    means = np.bincount(item, np.where(is_scored, score, 0)) / np.bincount(item, is_scored).clip(1)
+    match = np.where(is_scored & (rows.numbers.get("randomized", 0) == 0), score - means[item], 0)
+    return replace(rows.only(is_rated, ""), dropped=rows.dropped), match[is_rated]
 
 
 def _rating_table(

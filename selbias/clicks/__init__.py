@@ -1,0 +1,1 @@
+"""Click rates with position taken out."""
