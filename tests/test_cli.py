@@ -167,8 +167,9 @@ def test_a_stored_policy_with_no_constant_keeps_its_base_level_and_its_decisions
     assert "".join(policy.choose({"town": town, "z": 0, "d": d}) for town in "ab" for d in (-2, 2)) == "BABA"
 
 
-def test_a_stored_policy_still_opens():
-    policy = sb.IVGreedy.load(STORED / "policy-1.json")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_policy_still_opens(version):
+    policy = sb.IVGreedy.load(STORED / f"policy-{version}.json")
     assert policy.result().nobs == 600
     assert [policy.choose({"x": 0, "z": 0, "d": d}) for d in (-2, 2)] == ["B", "A"]
 

@@ -10,7 +10,7 @@ import selbias as sb
 from analyses.output import save_figure, write_table
 
 POLICIES = {
-    "two-arm": ["ols-greedy", "iv-greedy", "iv-greedy-published", "2sls-greedy"],
+    "two-arm": ["ols-greedy", "iv-greedy", "iv-greedy-published", "2sls-greedy", "control-function"],
     "safe-risky": ["ols-greedy", "iv-greedy"],
 }
 EXPECTED = {
@@ -18,6 +18,7 @@ EXPECTED = {
     ("two-arm", "iv-greedy"): "104 at 20,000; worst 236; RMSE 0.17",
     ("two-arm", "iv-greedy-published"): "525 at 20,000; worst 3,642; RMSE 0.58",
     ("two-arm", "2sls-greedy"): "–",
+    ("two-arm", "control-function"): "–",
     ("safe-risky", "ols-greedy"): "4,770 and 9,540",
     ("safe-risky", "iv-greedy"): "230 and 260",
 }

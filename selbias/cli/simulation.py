@@ -26,7 +26,8 @@ Response = Annotated[str | None, typer.Option(help="Who rates: all, delighted, j
 Policy = Annotated[
     str | None,
     typer.Option(
-        help="random, oracle, ols-greedy, ols-ucb, 2sls-greedy, iv-greedy or iv-greedy-published. "
+        help="random, oracle, ols-greedy, ols-ucb, 2sls-greedy, iv-greedy, iv-greedy-published or "
+        "control-function. "
         "For an experiment, thompson or random."
     ),
 ]

@@ -102,6 +102,6 @@ def check_rivalry(log: Impressions, residuals: np.ndarray) -> Check:
         "A click does not make the visit's other clicks less likely.",
         "That a click makes the visit's other clicks less likely is not corrected, as when people choose one "
         "item or leave after a click. Each rate depends on the item's usual rivals.",
-        powered=has_power(0.3**2 * squares.sum() ** 2 / max(pairs @ pairs, 1e-300)) and pairs.any(),
+        powered=has_power(0.3**2 * squares.sum() ** 2 / max(pairs @ pairs, 1e-300)) and bool(pairs.any()),
     )
     return check._replace(status="warn") if check.status == "fail" else check

@@ -71,7 +71,7 @@ class PositionDebiaser(Estimator[ClickResult]):
         inside = rates.values.clip(0.25 / (rates.rows + 1), 1 - 0.25 / (rates.rows + 1))
         variances, counts = inside * (1 - inside) / rates.rows + shared, np.bincount(shown.item)
 
-        clusters = np.count_nonzero(np.bincount(fit.log.cluster))
+        clusters = fit.log.clusters
         dof, size = np.full(len(counts), clusters - 1.0), len(fit.knots)
         rivalry = checks.check_rivalry(fit.log, by_position)
         left = [check for check in (*on_ranker, rivalry) if check.status == "warn"]

@@ -46,11 +46,8 @@ class Knots(NamedTuple):
 def position_basis(positions: np.ndarray) -> Knots:
     """Each of the first positions is a knot. Later ones are interpolated, in the log of the position."""
     count = len(positions)
-    later = (
-        np.geomspace(_OWN_POSITIONS, count, int(2 + 3 * np.log(count / _OWN_POSITIONS)))
-        if count > _OWN_POSITIONS
-        else []
-    )
+    last = max(count, _OWN_POSITIONS)
+    later = np.geomspace(_OWN_POSITIONS, last, int(2 + 3 * np.log(last / _OWN_POSITIONS))).clip(max=count)
     knots = np.union1d(np.arange(min(count, _OWN_POSITIONS)), np.round(later) - 1).astype(np.intp)
     depth = np.log1p(positions - positions[0])
     return Knots.of(depth, depth[knots])

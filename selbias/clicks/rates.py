@@ -33,7 +33,7 @@ def shared_covariance(fit: ClickFit, by_position: np.ndarray, by_item: np.ndarra
     _add_clusters(*grouped(log.cluster), log.item, log.place, *bases, by_position, by_item, fit.pull, meat)
     # What the prior holds still, the rows cannot show to vary.
     held = np.hstack([np.zeros((len(fit.pull), len(fit.knots))), fit.traits]) + fit.pull
-    clusters = np.count_nonzero(np.bincount(log.cluster))
+    clusters = log.clusters
     return (
         fit.bread
         @ (meat * clusters / max(clusters - 1, 1) + held.T @ held / fit.spread**2 + fit.roughness)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,10 @@ class Impressions:
     cluster: np.ndarray
     """The user, or else the visit."""
     dropped: dict[str, int]
+
+    @cached_property
+    def clusters(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.cluster)))
 
     def only(self, rows: np.ndarray) -> "Impressions":
         """With all the items and positions."""

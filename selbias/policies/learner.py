@@ -3,6 +3,8 @@
 A row goes either to its arm's *own* block of instruments, as is valid when the arm was random, or to
 the block that all arms *share*. Each block adds X′Z (Z′Z)⁻¹ Z′(X, y) to the normal equations, and only
 the blocks that changed are recomputed. `joint_fit` defines the same blocks for a whole log.
+
+The control function's learner keeps the same sums, and `control.py` solves them.
 """
 
 from typing import NamedTuple
@@ -11,6 +13,7 @@ import numpy as np
 
 from selbias.bandits.iv.design import Design, Model, fill
 from selbias.compiled import compiled
+from selbias.policies.control import partial_out, solve_with_control
 from selbias.policies.triangular import backward_solve, cholesky, first_stage, forward_solve
 
 
@@ -33,9 +36,11 @@ class Learner(NamedTuple):
     coefficients: np.ndarray
     root: np.ndarray
     """The Cholesky factor of the normal equations."""
+    partialled: np.ndarray
+    """For a control function, by arm: Σ u u′ beyond the covariates, and below it u's coefficients on them."""
 
     @classmethod
-    def of(cls, model: Model, design: Design, condense: bool) -> "Learner":
+    def of(cls, model: Model, design: Design, condense: bool, controls: bool = False) -> "Learner":
         arms, terms = len(model.arms), len(design.regressors)
         size = len(model.free) * terms
         slots = np.full(arms, -1)
@@ -55,6 +60,7 @@ class Learner(NamedTuple):
             np.zeros((arms, terms + 1, terms + 1)),
             np.zeros(size),
             np.zeros((size, size)),
+            np.zeros((arms * controls, design.width + terms, design.width)),
         )
 
 
@@ -75,20 +81,24 @@ def expected_reward(learner: Learner, u: np.ndarray, arm: int) -> float:
 
 
 @compiled()
-def greedy_arm(learner: Learner, raw: np.ndarray, available: np.ndarray) -> int:
-    u, best, best_reward = row_of(learner, raw, 0), available[0], -np.inf
+def best_arms(learner: Learner, raw: np.ndarray, available: np.ndarray, best: np.ndarray) -> int:
+    """Put those of the highest expected reward at the start of `best`, and say how many they are."""
+    u, count, best_reward = row_of(learner, raw, 0), 0, -np.inf
     for arm in available:
         reward = expected_reward(learner, u, arm)
         if reward > best_reward:
-            best, best_reward = arm, reward
-    return best
+            count, best_reward = 0, reward
+        if reward == best_reward:
+            best[count] = arm
+            count += 1
+    return count
 
 
 @compiled()
 def update(
-    learner: Learner, raw: np.ndarray, column: int, arm: int, own: bool, refit: bool, keep_own: bool
+    learner: Learner, raw: np.ndarray, column: int, arm: int, own: bool, solves: bool, keep_own: bool
 ) -> None:
-    """Take in one row of `raw`. If `refit`, solve again, with or without the arms' own blocks."""
+    """Take in one row of `raw`. If it `solves` again, that is with or without the arms' own blocks."""
     u = row_of(learner, raw, column)
     u[-1] -= learner.offsets[arm]
     gram = learner.grams[arm + own * len(learner.slots)]
@@ -96,14 +106,34 @@ def update(
         for j in range(len(u)):
             gram[i, j] += u[i] * u[j]
     learner.own_rows[arm] += own
+    if len(learner.partialled):
+        partial_out(learner, arm)
+        solve_with_control(learner)
+        return
     if not own:
         _project_shared(learner)
     elif learner.own_rows[arm] >= learner.condense_below:
         _project_own(learner, arm, np.eye(learner.given))
-    if refit and keep_own:
+    if solves and keep_own:
         _project_condensed(learner)
-    if refit:
+    if solves:
         _solve(learner, keep_own)
+
+
+def refit(learner: Learner, keep_own: bool) -> None:
+    """Solve again, after a change to any of the sums."""
+    arms = range(len(learner.slots))
+    if len(learner.partialled):
+        for arm in arms:
+            partial_out(learner, arm)
+        solve_with_control(learner)
+        return
+    _project_shared(learner)
+    for arm in arms:
+        if learner.own_rows[arm] >= learner.condense_below:
+            _project_own(learner, arm, np.eye(learner.given))
+    _project_condensed(learner)
+    _solve(learner, keep_own)
 
 
 @compiled()

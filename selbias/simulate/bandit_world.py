@@ -1,24 +1,36 @@
 """The bandit of Li, Luo and Zhang: an agent sees covariates that are correlated with the reward's noise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from selbias.bandits.iv.design import Design, Model, distributions, known_rewards
-from selbias.bandits.joint import joint_design
+from selbias.bandits.iv.design import Design, Model, known_rewards
 from selbias.compiled import compiled
 from selbias.errors import require_one_of
 from selbias.logs.bandit import Decisions
 from selbias.logs.terms import Variable
-from selbias.policies.iv_greedy import centred_on, default_exploration, fewest_random_rows
+from selbias.policies import schedule
 from selbias.policies.learner import Learner, expected_reward, row_of, update
+from selbias.policies.memory import centred_on, design_for
+from selbias.policies.schedule import default_exploration, fewest_random_rows
 from selbias.policies.triangular import forward_solve
 from selbias.simulate.scenarios import SCENARIOS, Scenario
 
-POLICIES = ("random", "oracle", "ols-greedy", "ols-ucb", "2sls-greedy", "iv-greedy", "iv-greedy-published")
+POLICIES = (
+    "random",
+    "oracle",
+    "ols-greedy",
+    "ols-ucb",
+    "2sls-greedy",
+    "iv-greedy",
+    "iv-greedy-published",
+    "control-function",
+)
+_ADAPTING = ("iv-greedy", "control-function")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +53,18 @@ class BanditRun:
         return pd.DataFrame(self._beliefs, columns=self.truth.index)
 
 
+class _Path(NamedTuple):
+    """By decision. A decision is `randomized`, and takes the `drawn` arm, if its `lot` is under its `share`."""
+
+    drawn: np.ndarray
+    lot: np.ndarray
+    share: np.ndarray
+    chances: np.ndarray
+    """Of each arm being the one drawn. One row, if they never change."""
+    randomized: np.ndarray
+    preferred: np.ndarray
+
+
 def bandit(
     scenario: str | Scenario,
     decisions: int,
@@ -48,7 +72,7 @@ def bandit(
     policy: str = "iv-greedy",
     explore: int | None = None,
     freeze_until: int | None = None,
-    epsilon: float = 0.0,
+    epsilon: float | None = 0.0,
     optimism: float = 1.0,
     seed: int | None = None,
 ) -> BanditRun:
@@ -59,20 +83,25 @@ def bandit(
     policy
         "random"; "oracle"; greedy on least squares ("ols-greedy"), or on that plus
         ``optimism × √(log t · v′(V′V)⁻¹v)`` ("ols-ucb"); greedy on arm-specific 2SLS ("2sls-greedy");
-        `IVGreedy` ("iv-greedy"); or its published form ("iv-greedy-published").
+        `IVGreedy` ("iv-greedy"); its published form ("iv-greedy-published"); or the same with
+        ``learner="control-function"`` ("control-function").
     explore
         The number of random decisions that a learning policy starts with: T1.
     freeze_until
         When the published form starts to refit: T2. By default twice `explore`.
     epsilon
-        The chance that any later decision is random.
+        The chance that any later decision is random. None explores as `IVGreedy` does by default, for the two
+        policies that it offers.
     """
     if not isinstance(scenario, Scenario):
         require_one_of("scenario", scenario, SCENARIOS)
         scenario = SCENARIOS[scenario]
     require_one_of("policy", policy, POLICIES)
-    if decisions < 1 or not 0 <= epsilon <= 1 or (explore is not None and explore < 1):
-        raise ValueError("decisions and explore must be at least 1, and epsilon a probability.")
+    schedule.require_epsilon(epsilon)
+    if decisions < 1 or (explore is not None and explore < 1):
+        raise ValueError("decisions and explore must be at least 1.")
+    if epsilon is None and policy not in _ADAPTING:
+        raise ValueError(f"epsilon=None is for {' and '.join(_ADAPTING)}. Give {policy} a number.")
     model, truth = _model(scenario)
     random = np.random.default_rng(seed)
     drawn = scenario.draw(random, decisions)
@@ -89,21 +118,23 @@ def bandit(
     )
     means = np.vstack([truth @ covariates, np.repeat(model.known[len(truth) :, None], decisions, axis=1)])
 
-    arm = random.integers(len(model.arms), size=decisions)
-    randomized = random.random(decisions) < (1 if policy == "random" else epsilon)
-    chance_of_random = np.full(decisions, 1.0 if policy == "random" else epsilon)
-    preferred, beliefs = means.argmax(axis=0), np.empty((0, truth.size))
+    drawn_arm, lot = random.integers(len(model.arms), size=decisions), random.random(decisions)
+    share = np.full(decisions, 1.0 if policy == "random" else epsilon or 0.0)
+    chances = np.full((decisions if epsilon is None else 1, len(model.arms)), 1 / len(model.arms))
+    path = _Path(drawn_arm, lot, share, chances, lot < share, means.argmax(axis=0))
+    beliefs = np.empty((0, truth.size))
     if policy not in ("random", "oracle"):
         forced = policy.startswith("ols") and scenario.forced_pulls is not None and explore is None
-        opening = min(_opening(scenario, model, policy, explore, forced, arm), decisions)
+        opening = min(_opening(scenario, model, policy, explore, forced, drawn_arm), decisions)
         if forced:
-            arm[:opening] = np.arange(opening) % len(truth)
-        randomized[:opening] = chance_of_random[:opening] = not forced
+            drawn_arm[:opening] = np.arange(opening) % len(truth)
+        path.randomized[:opening] = share[:opening] = not forced
         freeze = 0 if policy != "iv-greedy-published" else max(freeze_until or 2 * opening, opening + 1)
-        preferred, beliefs = _learn(
-            scenario, model, policy, raw, means, arm, randomized, opening, freeze, optimism
+        beliefs = _learn(
+            scenario, model, policy, raw, means, path, opening, freeze, optimism, epsilon is None
         )
-    arm = np.where(randomized, arm, preferred)
+    arm, randomized = np.where(path.randomized, drawn_arm, path.preferred), path.randomized
+    chance = np.broadcast_to(chances, (decisions, len(model.arms)))[np.arange(decisions), arm]
 
     expected = means[arm, np.arange(decisions)]
     log = pd.DataFrame(
@@ -115,7 +146,7 @@ def bandit(
                 for name in [*scenario.exog, *scenario.endog, *scenario.instruments]
             },
             "randomized": randomized,
-            "propensity": chance_of_random / len(model.arms) + (1 - chance_of_random) * (arm == preferred),
+            "propensity": share * chance + (1 - share) * (arm == path.preferred),
         }
     )
     columns: dict[str, Any] = {
@@ -165,49 +196,62 @@ def _learn(
     policy: str,
     raw: np.ndarray,
     means: np.ndarray,
-    arm: np.ndarray,
-    randomized: np.ndarray,
+    path: _Path,
     opening: int,
     freeze_until: int,
     optimism: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    raw, noise = raw.copy(), raw[-1]
+    adapts: bool,
+) -> np.ndarray:
+    """Fills in the `path`, and gives the beliefs along it."""
+    raw, noise, arm, controls = raw.copy(), raw[-1], path.drawn, policy == "control-function"
     if policy.startswith("ols"):
         raw = np.delete(raw, len(model.exog) + np.arange(len(model.instruments)), axis=0)
         model = replace(model, exog=[*model.exog, *model.endog], instruments=[], endog=[])
     raw[-1, :opening] += means[arm[:opening], np.arange(opening)]
     first = Decisions(list(raw[:, :opening]), arm[:opening])
-    joint = policy.startswith("iv")
+    joint = controls or policy.startswith("iv")
     # Knowing that the constant is 0, an IV agent keeps it only as an instrument. OLS agents fit it and
     # ignore it.
     no_constant = scenario.acts_on_slope and not policy.startswith("ols")
     model = model if no_constant else centred_on(model, first)
-    design = joint_design(model, "auto", lambda: distributions(model, first)) if joint else Design.of(model)
+    design = design_for(model, "auto", controls, first) if joint else Design.of(model)
     learner = Learner.of(
-        model, replace(design, regressors=design.regressors[no_constant:]), condense=policy == "iv-greedy"
+        model, replace(design, regressors=design.regressors[no_constant:]), policy == "iv-greedy", controls
     )
 
     origin = row_of(learner, np.zeros((len(raw), 1)), 0) if scenario.acts_on_slope else np.empty(0)
-    preferred, centred = arm.copy(), np.empty((len(arm), len(learner.coefficients)))
-    own = randomized if joint else np.ones_like(randomized)
-    _play(
-        learner,
-        raw,
-        noise,
-        means,
-        arm,
-        randomized,
-        own,
-        opening,
-        freeze_until,
-        float(optimism) * (policy == "ols-ucb"),
-        origin,
-        preferred,
-        centred,
+    path.preferred[:], centred = arm, np.empty((len(arm), len(learner.coefficients)))
+    own = path.randomized if joint else np.ones_like(path.randomized)
+    settings = opening, freeze_until, float(optimism) * (policy == "ols-ucb"), origin
+    play = partial(
+        _play, learner, raw, noise, means, arm, path.randomized, own, *settings, path.preferred, centred
     )
+    play(0, opening if adapts else len(arm))
+    if adapts:
+        _adapt(learner, raw[-1], path, opening, play)
     beliefs = centred.reshape(len(arm), len(model.free), -1) @ design.uncentring.T[no_constant:]
     beliefs[..., 0] += design.offsets[model.free]
-    return preferred, beliefs.reshape(len(arm), -1)
+    return beliefs.reshape(len(arm), -1)
+
+
+def _adapt(
+    learner: Learner, rewards: np.ndarray, path: _Path, opening: int, play: Callable[..., None]
+) -> None:
+    """Play on from one review of the exploration to the next."""
+    arms, start, stop = len(learner.slots), 0, opening
+    (sizes, totals), unlike = np.zeros((2, 2 * arms)), np.zeros(2, np.intp)
+    while stop < len(rewards):
+        done = slice(start, stop)
+        group = np.where(path.randomized[done], arms + path.drawn[done], path.preferred[done])
+        sizes += np.bincount(group, None, 2 * arms)
+        totals += np.bincount(group, rewards[done], 2 * arms)
+        unlike += (rewards[done, None] != [0, 1]).sum(axis=0)
+        share, chances, until = schedule.as_needed(learner, sizes, totals, unlike.min(), opening)
+        start, stop = stop, min(until, len(rewards))
+        lot, ahead = path.lot[start:stop], slice(start, stop)
+        path.share[ahead], path.chances[ahead], path.randomized[ahead] = share, chances, lot < share
+        path.drawn[ahead] = (share * chances.cumsum()).searchsorted(lot, "right").clip(max=arms - 1)
+        play(start, stop)
 
 
 @compiled()
@@ -225,8 +269,10 @@ def _play(
     origin: np.ndarray,
     preferred: np.ndarray,
     beliefs: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
-    for step in range(len(noise)):
+    for step in range(start, stop):
         if step >= opening:
             u, best = row_of(learner, raw, step), -np.inf
             for arm in range(len(means)):

@@ -111,18 +111,17 @@ def value(rows: int, time: str | None) -> Calls:
     return {"selbias": partial(sb.policy_value, log, uniform, time=time), "vw-estimators": by_vw}
 
 
-def aged_policy(age: int) -> tuple[sb.IVGreedy, pd.DataFrame]:
+def aged_policy(age: int, learner: str = "joint") -> tuple[sb.IVGreedy, pd.DataFrame]:
     run = sb.simulate.bandit("two-arm", age, seed=11)
-    policy = sb.IVGreedy([1, 2], **run.columns, explore=50, seed=0)
-    for row in run.log.to_dict("records"):
-        policy.update(row, row["arm"], row["reward"], row["randomized"])
+    policy = sb.IVGreedy([1, 2], **run.columns, learner=learner, explore=50, seed=0)
+    policy.update_many(run.log)
     return policy, run.log
 
 
-def online_steps(age: int) -> Calls:
+def online_steps(age: int, learner: str = "joint") -> Calls:
     from mabwiser.mab import MAB, LearningPolicy
 
-    policy, log = aged_policy(age)
+    policy, log = aged_policy(age, learner)
     rows, contexts = log.head(1000).to_dict("records"), log.assign(const=1.0)[["const", "x", "d"]].to_numpy()
     peer = MAB([1, 2], LearningPolicy.LinGreedy(epsilon=0))
     peer.fit(log["arm"], log["reward"], contexts)
@@ -137,6 +136,22 @@ def online_steps(age: int) -> Calls:
             peer.partial_fit([peer.predict(context)], [row["reward"]], context)
 
     return {"selbias": ours, "MABWiser": theirs}
+
+
+def online_history(rows: int, instruments: list[str] | None = None) -> Calls:
+    from mabwiser.mab import MAB, LearningPolicy
+
+    run = sb.simulate.bandit("two-arm", rows, policy="oracle", epsilon=0.1, seed=11)
+    log, columns = run.log, run.columns | ({"instruments": instruments} if instruments else {})
+    arrays = (
+        log["arm"].to_numpy(),
+        log["reward"].to_numpy(),
+        log.assign(const=1.0)[["const", "x", "d"]].to_numpy(),
+    )
+    return {
+        "selbias": lambda: sb.IVGreedy([1, 2], **columns).update_many(log),
+        "MABWiser": lambda: MAB([1, 2], LearningPolicy.LinGreedy(epsilon=0)).fit(*arrays),
+    }
 
 
 def online_result(age: int) -> Calls:
@@ -186,6 +201,9 @@ CASES = {
     "policy_value, 1M clicks over 20 days": partial(value, 10**6, "time"),
     "IVGreedy, 1,000 steps at age 1,000": partial(online_steps, 1_000),
     "IVGreedy, 1,000 steps at age 200,000": partial(online_steps, 200_000),
+    "IVGreedy, control function, 1,000 steps": partial(online_steps, 1_000, "control-function"),
+    "IVGreedy.update_many, 1M rows": partial(online_history, 10**6),
+    "IVGreedy.update_many, 1M rows, one instrument": partial(online_history, 10**6, ["z"]),
     "IVGreedy.result at age 200,000": partial(online_result, 200_000),
     "IVGreedy.save and load at age 200,000": partial(online_file, 200_000),
 }

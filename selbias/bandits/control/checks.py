@@ -28,11 +28,11 @@ def check_first_stage(
     sums: Sums, first: FirstStage, controls: Controls, sample: Mapping[str, np.ndarray]
 ) -> tuple[list[Check], np.ndarray]:
     """With the conditional F of each of an arm's terms."""
-    on_strength, f = _check_strength(sums, first.columns_in(sums.design))
+    on_strength, f = check_strength(sums, first.columns_in(sums.design))
     return [on_strength, *check_determined(sums, sample), _check_shape(sums, controls)], f
 
 
-def _check_strength(sums: Sums, exogenous: np.ndarray) -> tuple[Check, np.ndarray]:
+def check_strength(sums: Sums, exogenous: np.ndarray) -> tuple[Check, np.ndarray]:
     """That of 2SLS with one line for all arms. A curve in the exogenous covariates is no instrument."""
     design, model, groups = sums.design, sums.model, range(len(sums.sizes))
     is_own = (design.atoms[design.factors[exogenous], 0] < len(model.exog)).all(axis=1) & (
@@ -106,7 +106,7 @@ def check_against_joint(sandwich: Sandwich) -> Check:
     form, basis = sandwich.plain.form, sandwich.basis
     structural = form.size - len(sandwich.plain.sums.design.controls)
     direct = np.zeros(sandwich.raw[:, basis].shape)
-    direct[[NOISE, CONTROL], :, basis] = np.eye(direct.shape[1])
+    direct[[NOISE, CONTROL], :, basis] = np.eye(basis.stop - basis.start)
     moved = sandwich.products[basis, :structural] @ form.axes[0, :structural] @ sandwich.errors
     moments = sandwich.products[basis] @ sandwich.residuals[:, [NOISE, CONTROL]].sum(axis=1)
     return _judged(

@@ -24,6 +24,7 @@ _AS_GOOD_AS_NORMAL = 50
 # Degrees of freedom for each effective row or cluster. Under 1, since residuals also run low.
 _DOF_EACH = 0.7
 _FEW = 3
+THIN = "thin coefficients"
 
 
 class Support(NamedTuple):
@@ -155,4 +156,4 @@ def check_support(sums: Sums, found: Support) -> list[Check]:
         f"A handful of rows, events or clusters carry {listing(thin, 3)}. Their intervals are widened for "
         "that, so read those and not the standard errors."
     )
-    return [note("thin coefficients", "warn", message, len(thin))] if thin else []
+    return [note(THIN, "warn", message, len(thin))] if thin else []

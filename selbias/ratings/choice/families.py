@@ -78,9 +78,10 @@ def evaluate(
 ) -> Evaluation:
     """`spreads` and `depths`, the places among the `stops`, are by slot. They may be empty."""
     by_visit, gradient, w = np.zeros((4, len(taken))), np.zeros(len(index)), np.zeros(len(index))
+    log_chance, taste, taste_scale, skewness = by_visit
     if family == "gumbel":
         _gumbel(index, starts, taken, by_visit, gradient, w)
-        return Evaluation(*by_visit[:3], gradient, w, w, by_visit[3], np.empty(0), np.empty(0))
+        return Evaluation(log_chance, taste, taste_scale, gradient, w, w, skewness, _NONE, _NONE)
     v, by_spread, read = np.zeros(len(index)), np.zeros(len(index)), np.ones(len(depths))
     room, by_depth = np.empty((3, np.diff(starts).max(), len(_NODES))), np.ones((len(stops) + 1, len(_NODES)))
     reach = np.append(1, np.cumprod(1 - stops))
@@ -101,7 +102,7 @@ def evaluate(
         by_spread,
         read,
     )
-    return Evaluation(*by_visit[:3], gradient, w, v, by_visit[3], by_spread, read)
+    return Evaluation(log_chance, taste, taste_scale, gradient, w, v, skewness, by_spread, read)
 
 
 def spread_scores(family: str, taken: np.ndarray, at: Evaluation) -> np.ndarray:
