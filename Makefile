@@ -8,7 +8,7 @@ demo: .venv/with-examples
 	$(BIN)/python -m analyses.demo
 
 test: .venv/with-test,dask,examples
-	$(BIN)/python -m pytest -q -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
@@ -22,6 +22,7 @@ analyses: .venv/with-examples
 	for figure in $(FIGURES); do MPLBACKEND=agg $(BIN)/python -m analyses.papers.$$figure || exit 1; done
 
 accuracy: .venv/with-examples
+	$(BIN)/python -m analyses.benchmarks.realistic
 	$(BIN)/python -m analyses.benchmarks.accuracy
 
 bench: .venv/with-bench,examples

@@ -29,11 +29,11 @@ def beside_truth(title: str, story: str, result: Result, truth: pd.Series) -> No
 
 
 beside_truth(
-    "1. A simulated marketplace",
+    "1. Star ratings from a simulated shop",
     "People pick what they already like and then rate it, so every average is too high. The rank at which "
-    "they found an item shows how much of its rating is their own taste.",
-    sb.BernoulliDebiaser().fit(DATA / "ratings.csv"),
-    pd.read_csv(DATA / "ratings-truth.csv", index_col="item")["truth"],
+    "they found an item shows how much of its stars is their own taste.",
+    sb.analyze(DATA / "stars.csv"),
+    pd.read_csv(DATA / "stars-truth.csv", index_col="item")["truth"],
 )
 beside_truth(
     "2. A simulated bandit",
@@ -56,5 +56,5 @@ show(
     top.rename(films.groupby("movieId")["title"].first().str[:40])[
         ["ratings", "naive", "corrected", "lower", "upper"]
     ],
-    f"{result.caveat} Next, try: .venv/bin/selbias analyze data/ratings.csv --out out",
+    f"{result.caveat} Next, try: .venv/bin/selbias analyze data/stars.csv --out out",
 )

@@ -8,9 +8,12 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 
 def write_table(name: str, header: Sequence[str], rows: Iterable[Sequence[object]], below: str = "") -> None:
+    """Into the manual if it has this table, and otherwise beside the full ones."""
     lines = [header, ["---"] * len(header), *rows]
     text = "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
-    (DOCS / "tables" / f"{name}.md").write_text(text + (f"\n{below}\n" if below else ""), encoding="utf-8")
+    path = DOCS / "tables" / f"{name}.md"
+    path = path if path.exists() else Path(__file__).parent / "tables" / path.name
+    path.write_text(text + (f"\n{below}\n" if below else ""), encoding="utf-8")
     print(text, flush=True)
 
 

@@ -20,13 +20,14 @@ from selbias.logs.reader import Reader
 from selbias.logs.rows import Rows
 from selbias.logs.sources import Log, LogFile, Source, open_log
 from selbias.logs.sums import add
+from selbias.logs.titles import read_titles
 from selbias.ratings.bernoulli.debiaser import BernoulliDebiaser
 from selbias.ratings.choice.debiaser import ChoiceDebiaser
 from selbias.ratings.crossed.estimator import CrossedEffectsEstimator
 from selbias.ratings.naive import NaiveMean
 from selbias.ratings.relative import RelativeFeedbackEstimator
 from selbias.ratings.response import ResponseDebiaser
-from selbias.results import ChoiceResult, CrossedEffectsResult, Result
+from selbias.results import ChoiceResult, CrossedEffectsResult, RatingResult, Result
 
 ESTIMATORS: dict[str, Any] = {
     "relative": RelativeFeedbackEstimator,
@@ -119,6 +120,7 @@ def analyze(
     strict: bool = True,
     columns: Sequence[str] | None = None,
     encoding: str | None = None,
+    label: str | None = None,
     **settings: Any,
 ) -> Any:
     """Fit the best estimator that the log's columns and the checks allow, as ``selbias analyze`` does.
@@ -133,6 +135,8 @@ def analyze(
         `strict` be False.
     columns, encoding
         As for `LogFile`.
+    label
+        A column of titles, which the summary, the figures and the leaderboard show for the items.
     settings
         Those of the estimators, such as ``item="sku"`` or ``instruments=["promo"]``. Each is used, or refused
         by name.
@@ -159,6 +163,9 @@ def analyze(
     if _has(source, settings, "randomized") and settings.get("arm", "") is not None:
         settings = {"randomized": "randomized", **settings}
 
+    if label is not None:
+        headers.require(source.header, label, "label")
+
     if estimator is None:
         result, reasons = _best(source, settings, given)
     else:
@@ -166,6 +173,14 @@ def analyze(
         if unused := given - asked.takes:
             raise ValueError(f"{asked.name} does not use {_spelt(unused)}. Leave that out.")
         result, reasons = asked.fit(source, settings), [f"Using {asked.name}, as asked."]
+    if label is not None:
+        if not isinstance(result, RatingResult):
+            raise ValueError(
+                "--label (label=) is for items. For a bandit log, name the column of titles as the arm."
+            )
+        result = replace(
+            result, titles=read_titles(source, settings.get("item", "item"), label, result.items)
+        )
     impact = {}
     if isinstance(result, BanditResult) and result.is_corrected and result.arms != [None]:
         impact = result.decision_impact(source).to_dict()

@@ -1,5 +1,7 @@
 """Linear algebra on stacks of cross-products, some of whose columns may repeat the others."""
 
+from contextlib import suppress
+
 import numpy as np
 from scipy import linalg
 
@@ -9,7 +11,11 @@ REDUNDANT = 1e-11
 
 def whitening(grams: np.ndarray) -> np.ndarray:
     """W with W′ gram W = I, except for a zero column in place of each redundant one."""
-    # Cholesky's method, which LAPACK would give up at the first redundant column.
+    with suppress(np.linalg.LinAlgError):
+        root = np.linalg.cholesky(grams)
+        if (diagonals(root) ** 2 > REDUNDANT * diagonals(grams)).all():
+            return np.linalg.inv(root.mT)
+    # The same by hand, since LAPACK gives up at the first redundant column.
     root, size = np.zeros(grams.shape), grams.shape[-1]
     for j in range(size):
         rest = grams[..., j:, j] - (root[..., j:, :j] @ root[..., j, :j, None])[..., 0]

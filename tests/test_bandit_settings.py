@@ -108,10 +108,10 @@ def test_shocks_count_once_beside_clusters_and_a_few_days_are_not_refused():
     assert statuses(sb.ArmOLS().fit(log[log["time"] < 3]))["time"] == "untested"
 
 
-@pytest.mark.parametrize("clusters", [3, 8, 14])
+@pytest.mark.parametrize("clusters", [3, 8, 12])
 def test_too_few_clusters_are_not_blamed_on_the_instrument(clusters):
     log = bandit(decisions=10_000).log.assign(day=lambda log: log.index % clusters)
-    text = str(sb.Joint2SLS(**COLUMNS, cluster="day", strict=False).fit(log).summary())
+    text = sb.Joint2SLS(**COLUMNS, cluster="day", strict=False).fit(log).summary()
     assert "too few clusters" in text and "instruments are" not in text and "tronger instrument" not in text
 
 

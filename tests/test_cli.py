@@ -83,7 +83,7 @@ def test_a_refusal_or_an_interruption_leaves_earlier_output_whole(tmp_path, monk
 
     monkeypatch.setattr("selbias.report.page.result_page", interrupt)
     assert run("analyze", DATA / "panel.csv", "--out", tmp_path).exit_code != 0
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before and len(before) == 3
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before and len(before) == 4
 
 
 def test_simulate_and_study_write_their_files(tmp_path):

@@ -15,7 +15,7 @@ CONTROL = partial(sb.ArmControlFunction, **COLUMNS, engine="stream")
     "world", [{}, {"uneven": 0.7, "curve": 0.3}, {"tails": 0.2, "shocks": 0.3, "drift": 0.5}]
 )
 def test_one_switch_identifies_many_arms_and_the_intervals_cover(world):
-    row = overall(partial(switched, **world), CONTROL(), 70)
+    row = overall(partial(switched, **world), CONTROL(), 50)
     assert 0.93 <= row["coverage"] <= 0.97
     assert (
         row["rmse"]

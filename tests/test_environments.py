@@ -42,7 +42,7 @@ def test_output_runs_in_a_narrow_encoding(tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="file modes are POSIX's")
 def test_a_replaced_output_keeps_its_mode(tmp_path):
-    modes = {"estimates.csv": 0o600, "result.json": 0o664, "report.html": 0o400}
+    modes = {"leaderboard.csv": 0o600, "estimates.csv": 0o600, "result.json": 0o664, "report.html": 0o400}
     for name, mode in modes.items():
         (tmp_path / name).touch()
         (tmp_path / name).chmod(mode)

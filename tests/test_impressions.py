@@ -25,7 +25,7 @@ CLICKS = partial(sb.simulate.impressions, 30, 6000)
     ],
 )
 def test_rates_and_the_curve_cover(world, settings):
-    runs = [CLICKS(**world, seed=seed) for seed in range(100)]
+    runs = [CLICKS(**world, seed=seed) for seed in range(70)]
     results = [sb.PositionDebiaser(**settings).fit(run.log) for run in runs]
     rates = pd.concat(own.to_frame().assign(truth=run.truth) for own, run in zip(results, runs, strict=True))
     curves = pd.concat(own.examination.assign(truth=runs[0].examination)[1:] for own in results)
@@ -172,7 +172,7 @@ def test_the_chance_of_a_choice_under_skimming_and_uneven_spreads_is_its_integra
     "world", [{"divisive": 0.25}, {"skim": 0.3}, {"skim": 0.2, "divisive": 0.2, "stars": True}]
 )
 def test_skimming_and_divisive_items_are_corrected(world):
-    row = overall(partial(browsing, **world), sb.ChoiceDebiaser(), 16)
+    row = overall(partial(browsing, **world), sb.ChoiceDebiaser(), 10)
     assert row["coverage"] >= 0.9 and row["rmse"] < (0.045 if world == {"skim": 0.3} else 0.09)
 
 

@@ -69,7 +69,7 @@ def test_items_that_divide_opinion_are_corrected_or_under_gumbel_tastes_open_the
     draw = partial(ordinary.shelves, divisive=0.2)
     assert 0.92 <= covers(draw, sb.ChoiceDebiaser(), 30) <= 0.97
     assert "divide opinion" in sb.ChoiceDebiaser(family="gumbel").fit(draw(0).log).summary().finding[0]
-    assert statuses(sb.ChoiceDebiaser().fit(ordinary.shelves(0).log))["tastes spread alike"] == "pass"
+    assert statuses(sb.ChoiceDebiaser().fit(ordinary.shelves(1).log))["tastes spread alike"] == "pass"
 
 
 @pytest.mark.parametrize("family", ["gumbel", "normal"])

@@ -49,9 +49,8 @@ rows = [
         ", ".join(
             f"{estimate:.2f} ({kind})" for estimate, kind in zip(points["estimate"], kinds, strict=True)
         ),
-        "0.83 (stable), 1.51 (unstable), 3.12 (stable)",
     ],
-    ["OLS on all rows", f"{1 + points['ols_bias'].iloc[0]:.2f}", "3.59"],
-    ["Greedy paths that end high", f"{high['ols-greedy']:.0%} of 200", "about 9 in 10"],
+    ["OLS on all rows", f"{1 + points['ols_bias'].iloc[0]:.2f}"],
+    ["Greedy paths that end high", f"{high['ols-greedy']:.0%} of 200"],
 ]
-write_table("fixed-points", ["Figure", "Ours", "Reference"], rows)
+write_table("fixed-points", ["Figure", "Value"], rows)

@@ -8,11 +8,9 @@ from matplotlib import pyplot as plt
 import selbias as sb
 from analyses.output import save_figure, write_table
 
-EXPECTED = {0.5: "1.17 and 1.00; 25%", 0.2: "0.89 and 0.89; 32%"}
-
 figure, axes = plt.subplots(2, 2, figsize=(9, 6), sharex=True, sharey="row", layout="constrained")
 rows = []
-for (gap, expected), (top, bottom) in zip(EXPECTED.items(), axes.T, strict=True):
+for gap, (top, bottom) in zip((0.5, 0.2), axes.T, strict=True):
     logs = [
         sb.simulate.marketplace([gap, 0], 2000, preferences=sb.simulate.Bernoulli(0.5), seed=seed).log
         for seed in range(200)
@@ -35,6 +33,6 @@ for (gap, expected), (top, bottom) in zip(EXPECTED.items(), axes.T, strict=True)
     top.set(title=f"Δ = {gap}, {side} the gap condition", ylabel="average rating", ylim=(0.6, 1.3))
     bottom.set(xlabel="visit", ylabel="share of picks", ylim=(0, 1))
     bottom.legend()
-    rows.append([gap, "{:.2f} and {:.2f}; {:.0%}".format(*scores.iloc[-1], shares.iloc[-1, 1]), expected])
+    rows.append([gap, "{:.2f} and {:.2f}; {:.0%}".format(*scores.iloc[-1], shares.iloc[-1, 1])])
 save_figure("gap-effect", figure)
-write_table("gap-effect", ["Δ", "Final scores; the worse item's share", "Reference"], rows)
+write_table("gap-effect", ["Δ", "Final scores; the worse item's share"], rows)

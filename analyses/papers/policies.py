@@ -13,15 +13,6 @@ POLICIES = {
     "two-arm": ["ols-greedy", "iv-greedy", "iv-greedy-published", "2sls-greedy", "control-function"],
     "safe-risky": ["ols-greedy", "iv-greedy"],
 }
-EXPECTED = {
-    ("two-arm", "ols-greedy"): "134 at 20,000; RMSE 0.73",
-    ("two-arm", "iv-greedy"): "104 at 20,000; worst 236; RMSE 0.17",
-    ("two-arm", "iv-greedy-published"): "525 at 20,000; worst 3,642; RMSE 0.58",
-    ("two-arm", "2sls-greedy"): "–",
-    ("two-arm", "control-function"): "–",
-    ("safe-risky", "ols-greedy"): "4,770 and 9,540",
-    ("safe-risky", "iv-greedy"): "230 and 260",
-}
 
 
 def play(scenario: str, policy: str, seed: int) -> tuple[np.ndarray, pd.Series]:
@@ -52,7 +43,6 @@ for (scenario, policies), (left, right) in zip(POLICIES.items(), axes, strict=Tr
                 *means,
                 f"{regrets[policy][:, -1].max():,.0f}",
                 f"{rmse:.2f}",
-                EXPECTED[scenario, policy],
             ]
         )
     sb.report.regret(regrets, ax=left).set(title=scenario, xlabel="decision", yscale="log", ylim=(20, None))
@@ -74,6 +64,4 @@ for (scenario, policies), (left, right) in zip(POLICIES.items(), axes, strict=Tr
     )
     right.axhline(0, color="0.4", linewidth=1)
 save_figure("policies", figure)
-write_table(
-    "policies", ["Scenario", "Policy", "Regret at 10,000", "At 20,000", "Worst", "RMSE", "Reference"], rows
-)
+write_table("policies", ["Scenario", "Policy", "Regret at 10,000", "At 20,000", "Worst", "RMSE"], rows)

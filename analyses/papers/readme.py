@@ -3,4 +3,4 @@
 import selbias as sb
 from analyses.output import DOCS, save_figure
 
-save_figure("readme", sb.BernoulliDebiaser().fit(DOCS.parent / "data" / "ratings.csv").plot().figure)
+save_figure("readme", sb.analyze(DOCS.parent / "data" / "stars.csv").plot().figure)

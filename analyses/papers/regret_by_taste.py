@@ -8,7 +8,7 @@ from analyses.output import save_figure, write_table
 
 TASTES = {"Bernoulli": sb.simulate.Bernoulli(np.log(50) / 100), "Normal": sb.simulate.Normal()}
 SERVERS = {"naive": "average", "unbiased": "relative"}
-EXPECTED = iter(["92 and 142", "55 and 67", "97 and 144", "59 and 69"])
+EXPECTED = iter(["92 and 142", "55 and 67", "–", "–"])
 
 figure, axes = plt.subplots(1, 2, figsize=(9, 3.8), sharey=True, layout="constrained")
 rows = []
@@ -30,4 +30,6 @@ for (name, tastes), ax in zip(TASTES.items(), axes, strict=True):
         )
         rows.append([name, label, ours, next(EXPECTED)])
 save_figure("regret-by-taste", figure)
-write_table("regret-by-taste", ["Tastes", "Averages", "Regret at 2,500 and 5,000", "Reference"], rows)
+write_table(
+    "regret-by-taste", ["Tastes", "Averages", "Regret at 2,500 and 5,000", "The authors' program"], rows
+)

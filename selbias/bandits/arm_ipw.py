@@ -9,7 +9,7 @@ from selbias.bandits.iv.design import Model
 from selbias.bandits.iv.inference import weighted_result
 from selbias.bandits.iv.two_stage import Fit
 from selbias.bandits.result import BanditResult
-from selbias.bandits.weights import check_weights, left_by_weights, weighted_sums
+from selbias.bandits.weights import check_weights, of_weights, weighted_sums
 from selbias.logs.bandit import BanditLog
 from selbias.logs.sources import Log
 
@@ -37,7 +37,7 @@ class ArmIPW(BanditEstimator):
     def fit(self, log: Log) -> BanditResult:
         decisions, model = self._read(log)
         fit, description = self._estimate(decisions, model), self._description(decisions.dropped)
-        description |= {"caveat": left_by_weights(decisions, model), "assumes": _ASSUMES}
+        description |= of_weights(decisions, model) | {"assumes": _ASSUMES}
         findings = check_weights(decisions, model, widens=True)
         return self._checked(weighted_result(fit, decisions.grades, findings, **description))
 

@@ -13,7 +13,7 @@ from selbias.bandits.iv.identify import sparing_small_arms
 from selbias.bandits.iv.inference import two_stage_result
 from selbias.bandits.iv.two_stage import Fit
 from selbias.bandits.result import BanditResult
-from selbias.bandits.weights import check_weights, left_by_weights, weighted_sums
+from selbias.bandits.weights import check_weights, of_weights, weighted_sums
 from selbias.logs.bandit import BanditLog
 from selbias.logs.sources import Log
 
@@ -46,7 +46,7 @@ class ArmSpecific2SLS(InstrumentedEstimator):
         fit = self._estimate(log, model)
         on_arms = [check_arms(log.without(fit.sums.sizes == 0), fit.sums)] if len(log.arms) > 1 else []
         on_arms += check_weights(log, model)
-        description = self._description(log.dropped) | {"caveat": left_by_weights(log, model)}
+        description = self._description(log.dropped) | of_weights(log, model)
         return two_stage_result(fit, log.sample, on_arms, **description)
 
     def _estimate(self, log: BanditLog, model: Model) -> Fit:

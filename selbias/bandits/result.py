@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
@@ -51,6 +51,7 @@ class BanditResult(Result):
     """In the same blocks, columns along which the log cannot tell the coefficients."""
     stand_ins: np.ndarray
     """For the estimates that are NaN, values that fit the log as well as any."""
+    weighted_rows: np.ndarray = field(default_factory=lambda: np.empty(0))
     bias_pvalue: float
     """Of the test that `naive` and `params` differ only by chance."""
     feedback_bias: np.ndarray
@@ -96,6 +97,12 @@ class BanditResult(Result):
     def first_stage_f(self) -> pd.Series:
         """Each coefficient's conditional first-stage F. Under 10 is weak."""
         return self._series(self.conditional_f, "first_stage_f")
+
+    @property
+    def effective_rows(self) -> pd.Series:
+        """Under propensity weights, how many rows each arm's are worth. Otherwise empty."""
+        arms = self._arm_index()[np.isnan(self.known)][: len(self.weighted_rows)]
+        return pd.Series(self.weighted_rows, arms, name="effective_rows", copy=True)
 
     def compare(
         self, first: Any, second: Any, level: float = 0.95, *, at: Mapping[str, Any] | None = None
@@ -332,7 +339,7 @@ class BanditResult(Result):
                 margins[:, column] = np.maximum(margins[:, column], hull)
         return margins
 
-    def _weighted_rows(self, at: np.ndarray) -> np.ndarray | None:
+    def _rows_behind_trials(self, at: np.ndarray) -> np.ndarray | None:
         return self.counts[at] if self.settings.get("propensity") else None
 
     def _arm_index(self) -> pd.Index:

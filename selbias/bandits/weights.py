@@ -1,6 +1,7 @@
 """Whether weights of 1 / propensity can stand in for random arms."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -78,6 +79,13 @@ def left_by_weights(log: BanditLog, model: Model) -> str:
         f"Selection is not corrected in full: the weights of arm {model.arms[model.free[worst]]!r} account "
         f"for {shares[worst]:.0%} of the rows. {cause}"
     )
+
+
+def of_weights(log: BanditLog, model: Model) -> dict[str, Any]:
+    """What a result keeps of any weights."""
+    if log.weight_sums is None:
+        return {}
+    return {"caveat": left_by_weights(log, model), "weighted_rows": effective_rows(log)[model.free]}
 
 
 def check_weights(log: BanditLog, model: Model, widens: bool = False) -> list[Check]:

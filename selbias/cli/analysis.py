@@ -16,7 +16,7 @@ def analyze(
         Path,
         typer.Argument(help="A CSV, TSV, JSON Lines, Excel, Feather or Parquet file, or a Parquet folder."),
     ],
-    out: Annotated[Path, option("Where to write estimates.csv, result.json and report.html.", metavar="DIR")],
+    out: Annotated[Path, option("Where to write the tables, result.json and report.html.", metavar="DIR")],
     estimator: Annotated[
         str | None,
         option(
@@ -40,6 +40,7 @@ def analyze(
     ] = None,
     time: Annotated[str | None, option("When the row happened. Give '' to leave a time column out.")] = None,
     item: Annotated[str | None, option("What was rated.", _RATINGS)] = None,
+    label: Annotated[str | None, option("Titles to show for the items.", _RATINGS)] = None,
     rating: Annotated[str | None, option("The rating.", _RATINGS)] = None,
     missing: Annotated[
         list[str] | None,
@@ -155,16 +156,21 @@ def analyze(
                 name: _number(value, "--known takes ARM=REWARD")
                 for name, _, value in (pair.rpartition("=") for pair in known)
             }
-        paths = [out / name for name in ("estimates.csv", "result.json", "report.html")]
+        paths = [out / name for name in ("estimates.csv", "result.json", "report.html", "leaderboard.csv")]
         if log.resolve() in [path.resolve() for path in paths]:
             raise ValueError(f"Writing to {out} would replace the log itself. Choose another folder.")
         result = selbias.analyze(log, **settings)
-        with storage.replacing(*paths) as (table, document, page):
+        is_by_item = hasattr(result, "leaderboard")
+        with storage.replacing(*paths[: 3 + is_by_item]) as (table, document, page, *board):
             storage.write_csv(result.to_frame().reset_index(), table)
             result.save(document)
             page.write_text(result_page(result, log.name), encoding="utf-8")
+            for draft in board:
+                storage.write_csv(result.leaderboard().reset_index(), draft)
     typer.echo("\n\n".join([*map(paragraph, result.reasons), str(result.summary())]))
-    typer.echo(f"\nWrote estimates.csv, result.json and report.html to {out}")
+    typer.echo(
+        f"\nWrote estimates.csv, {'leaderboard.csv, ' * is_by_item}result.json and report.html to {out}"
+    )
 
 
 def _number(text: str | None, advice: str) -> float:

@@ -1,5 +1,6 @@
 """Click rates with position taken out (after Craswell and others, 2008, and Joachims and others, 2017)."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,15 +66,16 @@ class PositionDebiaser(Estimator[ClickResult]):
 
         fit, on_ranker = _curve(shown)
         by_position, by_item = fit.residuals()
-        covariance = shared_covariance(fit, by_position, by_item)
-        rates = modelled(fit, by_item) if fit.log is shown else reweighted(shown, fit)
+        with ThreadPoolExecutor(1) as helper:
+            pending = helper.submit(shared_covariance, fit, by_position, by_item)
+            rates = modelled(fit, by_item) if fit.log is shown else reweighted(shown, fit)
+            rivalry, covariance = checks.check_rivalry(fit.log, by_position), pending.result()
         shared = (rates.loadings @ covariance * rates.loadings).sum(axis=1)
         inside = rates.values.clip(0.25 / (rates.rows + 1), 1 - 0.25 / (rates.rows + 1))
         variances, counts = inside * (1 - inside) / rates.rows + shared, np.bincount(shown.item)
 
         clusters = fit.log.clusters
         dof, size = np.full(len(counts), clusters - 1.0), len(fit.knots)
-        rivalry = checks.check_rivalry(fit.log, by_position)
         left = [check for check in (*on_ranker, rivalry) if check.status == "warn"]
         result = ClickResult(
             estimator="PositionDebiaser",

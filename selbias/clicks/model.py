@@ -24,6 +24,7 @@ from selbias.parallel import THREADS, in_parallel
 
 _OWN_POSITIONS = 12
 _MOST_STEPS = 60
+_ROWS_AT_ONCE = 200_000
 # Keeps a position with no click, or a flat score, finite.
 _SLIGHT = 0.04
 _SPREAD_RANGE, _WOBBLE_RANGE = (0.1, 3.0), (0.005, 1.0)
@@ -145,7 +146,7 @@ class ClickFit:
         by_item = np.zeros((items, size + 1)), np.zeros(items), np.zeros(items), np.zeros((items, size + 1))
         add = partial(self._add, np.exp(self.to_curve @ self.knots), by_item)
         starts = self._rows_by_item[0]
-        ends = [0, *starts.searchsorted(starts[-1] * np.arange(1, 4) / 4).tolist(), items]
+        ends = [0, *starts.searchsorted(np.arange(_ROWS_AT_ONCE, starts[-1], _ROWS_AT_ONCE)).tolist(), items]
         return ClickSums(*by_item, np.sum(list(in_parallel(add, pairwise(ends), THREADS)), axis=0))
 
     def _add(self, curve: np.ndarray, by_item: tuple[np.ndarray, ...], span: tuple[int, int]) -> np.ndarray:

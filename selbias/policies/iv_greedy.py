@@ -102,7 +102,8 @@ class IVGreedy:
             not constant or basis != "auto" or freeze_until is not None or levels.keys() & set(roles[2])
         ):
             raise ValueError(
-                "The control function needs the constant and numbers as endog, and takes no basis or freeze_until."
+                "The control function needs the constant and numbers as endog, and takes no basis or "
+                "freeze_until."
             )
         exogenous, given, endogenous = (
             [Variable(name, levels=levels.get(name)) for name in own] for own in roles
@@ -147,8 +148,8 @@ class IVGreedy:
     def update(self, row: Mapping[str, Any], arm: Any, reward: float, randomized: bool | None = None) -> None:
         """Learn from a reward, however late or out of order it comes.
 
-        Pass the decision's `randomized`. Without it, a row counts as random if `choose` remembers it so, or if
-        this policy could only have picked its arm at random. To replay other history, always say.
+        Pass the decision's `randomized`. Without it, a row counts as random if `choose` remembers it so, or
+        if this policy could only have picked its arm at random. To replay other history, always say.
         """
         values, code, memory = self._coder.values(row), self._coder.arm(arm), self._memory
         key = saving.fingerprint([*values, code]) if self._awaited and randomized is not False else None
@@ -164,7 +165,7 @@ class IVGreedy:
             self._review()
 
     def update_many(self, log: Log) -> dict[str, int]:
-        """Learn from a bandit log, such as a day's decisions or a whole history. Gives the rows left out, by reason.
+        """Learn from a bandit log, such as a day's decisions. Gives the rows left out, by reason.
 
         The log has this policy's columns, ``arm``, ``reward`` and, if it can, ``randomized``. Without that,
         rows count as random only while this policy's own are, and if their arms do not follow their columns.
@@ -176,7 +177,7 @@ class IVGreedy:
         return dict(dropped)
 
     def add_arm(self, arm: Any, known: float | None = None) -> None:
-        """Offer a new arm, with its reward if that is `known`. It is explored as much as each first arm was."""
+        """Offer a new arm, with its reward if that is `known`. It is explored as the first arms were."""
         if arm in self._coder.arms:
             raise ValueError(f"There is an arm {arm!r} already.")
         memory = self._memory.with_arm(_plain(arm), math.nan if known is None else number(known, "known"))

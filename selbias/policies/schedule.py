@@ -58,7 +58,7 @@ def fixed(epsilon: float, arms: int, rows: int) -> Exploration:
 def as_needed(
     learner: Learner, sizes: np.ndarray, totals: np.ndarray, events: int, opening: int
 ) -> Exploration:
-    """`sizes` and the `totals` of the rewards are by group. `events` are the rarer of rewards not 0 and not 1."""
+    """`sizes` and the rewards' `totals` are by group. `events` counts rewards not 0, or not 1 if fewer."""
     arms, rows = len(learner.slots), int(sizes.sum())
     statistic, dof = _slopes_differ(learner, rows)
     if events >= _EVENTS_PER_DOF * dof > 0 and (share := 2 - statistic / special.chdtri(dof, _DIFFERENT)) < 1:

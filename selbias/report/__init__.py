@@ -4,7 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from selbias.report.figures import chosen_ranks, estimates, rank_movement
+    from selbias.report.figures import (
+        chosen_ranks,
+        estimates,
+        examination,
+        leaders,
+        rank_movement,
+        response,
+        weights,
+    )
     from selbias.report.page import result_page, study_page
     from selbias.report.study_figures import bias_by_size, coverage, density, qq, regret
 
@@ -14,11 +22,15 @@ __all__ = [
     "coverage",
     "density",
     "estimates",
+    "examination",
+    "leaders",
     "qq",
     "rank_movement",
     "regret",
+    "response",
     "result_page",
     "study_page",
+    "weights",
 ]
 
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from selbias.checks import Check, note
+from selbias.report.labels import label
 from selbias.report.templates import render
-from selbias.report.text import Table, at_largest_size, label, number, summarise, summarise_study, undercovers
-from selbias.results import BernoulliResult, RatingResult, Result
+from selbias.report.text import Table, at_largest_size, number, summarise, summarise_study, undercovers
+from selbias.results import BernoulliResult, ClickResult, RatingResult, Result
 
 if TYPE_CHECKING:
     from selbias.diagnostics.study import Study
@@ -28,17 +29,7 @@ def result_page(
     """The report on a result. `reasons` say why this estimator was used, and `impact` is a
     `decision_impact`. A result from `analyze` brings both.
     """
-    from selbias.report.figures import chosen_ranks, estimates, rank_movement
-
-    figures = [
-        _figure(estimates, result, "Naive and corrected estimates. The distance between the two is the bias.")
-    ]
-    if isinstance(result, RatingResult) and result.rank_movement()["moved"].any():
-        figures.append(_figure(rank_movement, result, "The items that move furthest in the ranking."))
-    if isinstance(result, BernoulliResult):
-        figures.append(
-            _figure(chosen_ranks, result, "The ranks that users chose. The bars should follow the line.")
-        )
+    figures = [_figure(draw, result, caption) for draw, caption in _figures_of(result).items()]
     summary = summarise(result, _MOST_ROWS, impact)
     heading = f"Selection bias in {source}" if source else "Selection bias"
     return render(
@@ -49,6 +40,40 @@ def result_page(
         number=number,
         reasons=reasons or result.reasons,
     )
+
+
+def _figures_of(result: Result) -> dict[Callable[..., Any], str]:
+    from selbias.report import figures
+
+    captions: dict[Callable[..., Any], str] = {}
+    if isinstance(result, RatingResult) and len(result.estimates) > figures.MOST_LABELLED:
+        captions[figures.leaders] = "The leaders. An item with few rows is drawn toward the others."
+    captions[figures.estimates] = (
+        "Naive and corrected estimates. The distance between the two is the bias"
+        + (
+            ", and for items with few ratings also shrinkage."
+            if getattr(result, "_is_shrunk", False)
+            else "."
+        )
+    )
+    if (
+        isinstance(result, RatingResult)
+        and result.rank_movement()["moved"].reindex(result.misjudged().index).any()
+    ):
+        captions[figures.rank_movement] = (
+            "Items that are over-rated or under-rated beyond chance, and their places."
+        )
+    if isinstance(result, BernoulliResult):
+        captions[figures.chosen_ranks] = "The ranks that users chose. The bars should follow the line."
+    if isinstance(result, ClickResult):
+        captions[figures.examination] = (
+            "How often each position is looked at. A click lower down counts for more."
+        )
+    if getattr(result, "response", None):
+        captions[figures.response] = "Who bothers to rate. A grade that is seldom reported counts for more."
+    if len(getattr(result, "effective_rows", ())):
+        captions[figures.weights] = "What each arm's rows are worth. Far below the line, a few rows decide."
+    return captions
 
 
 def study_page(study: "Study", source: str = "") -> str:

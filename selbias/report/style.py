@@ -1,5 +1,6 @@
 """What the figures share."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import matplotlib
@@ -7,7 +8,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
-from selbias.report.text import label
+from selbias.report.labels import label, labels
 
 PALETTE = sns.color_palette("colorblind")
 CORRECTED, NAIVE, GUIDE = PALETTE[0], PALETTE[1], "0.45"
@@ -30,6 +31,11 @@ def literal(value: Any) -> str:
     """A label that matplotlib neither reads as mathematics nor hides from a legend."""
     text = label(value, 28).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
+
+
+def literals(values: Iterable[Any]) -> list[str]:
+    """The same for several, which stay distinct."""
+    return [*map(literal, labels(values, 28))]
 
 
 def colours(count: int) -> list[Any]:

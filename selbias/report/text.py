@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from selbias.checks import BIAS_LEVEL, Check
-from selbias.intervals import critical_value
-from selbias.results import ClickResult, CrossedEffectsResult, RatingResult, Result
+from selbias.checks import Check
+from selbias.report.findings import bandit_finding, names, rating_finding, top_of
+from selbias.report.labels import label, labels
+from selbias.results import RatingResult, Result
 
 if TYPE_CHECKING:
     from selbias.bandits.value import PolicyValue
@@ -30,18 +31,19 @@ class Table:
 
     @property
     def rows(self) -> list[list[str]]:
-        keys = [key if self.frame.index.nlevels > 1 else (key,) for key in self.frame.index]
+        index = self.frame.index
+        keys = zip(*(labels(index.get_level_values(level)) for level in range(index.nlevels)), strict=True)
         return [
-            [*map(label, key), *map(number, row)]
+            [*key, *map(number, row)]
             for key, row in zip(keys, self.frame.itertuples(index=False), strict=True)
         ]
 
     def __str__(self) -> str:
-        lines, labels = [self.header, *self.rows], self.frame.index.nlevels
+        lines, levels = [self.header, *self.rows], self.frame.index.nlevels
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         aligned = (
             "  ".join(
-                cell.ljust(width) if i < labels else cell.rjust(width)
+                cell.ljust(width) if i < levels else cell.rjust(width)
                 for i, (cell, width) in enumerate(zip(line, widths, strict=True))
             )
             for line in lines
@@ -58,6 +60,7 @@ class Summary:
     facts: dict[str, str]
     tables: list[Table]
     checks: tuple[Check, ...] = field(default=())
+    leaders: Table | None = None
 
     def as_text(self) -> str:
         facts = "\n".join(paragraph(f"{name}: {value}", "  ") for name, value in self.facts.items())
@@ -68,6 +71,7 @@ class Summary:
             f"{self.title}\n{'=' * len(self.title)}",
             paragraph(" ".join(self.finding)),
             facts,
+            str(self.leaders or ""),
             *map(str, self.tables),
             checks,
         ]
@@ -82,13 +86,6 @@ class Summary:
         from selbias.report.templates import render
 
         return render("summary.html", summary=self, number=number)
-
-
-def label(value: Any, most: int = 40) -> str:
-    """A label on one line, without the control characters that a terminal would obey."""
-    text = ": ".join(map(str, value)) if isinstance(value, tuple) else str(value)
-    text = "".join(character if character.isprintable() else " " for character in text)
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def number(value: Any) -> str:
@@ -111,149 +108,52 @@ def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = No
     table = result.to_frame()
     if impact is None and "lower" in result.analysis:
         impact = pd.Series(result.analysis)
+    caption, leaders = "Estimates with 95% intervals; bias is naive less estimate.", None
     if isinstance(result, RatingResult):
-        finding, things = _rating_finding(result, table), "items"
+        board = result.leaderboard(top_of(result))
+        finding, leaders, shown = (
+            rating_finding(result, board),
+            _leaders(result, board),
+            board.index[:most_rows],
+        )
+        order = f" These are the best {most_rows} of {len(table):,} items."
+        table = table.iloc[result.index.get_indexer(shown)].set_axis(
+            pd.Index(names(result, shown), name="item")
+        )
     else:
-        finding, things = _bandit_finding(result, table, impact), "coefficients"
+        finding = bandit_finding(result, table, impact)
         if result.first_stage_f.notna().any() and result.index.nlevels > 1:  # type: ignore[attr-defined]
             table.insert(6, "self-fulfilling", result.self_fulfilling_bias)  # type: ignore[attr-defined]
+        order = f" These are the {most_rows} of {len(table):,} coefficients with the most rows."
+        table = table.iloc[np.sort(np.argsort(-result.counts, kind="stable")[:most_rows])]
+    caption += order * (len(result.estimates) > most_rows)
     warned = [c.name for c in result.findings if c.status == "warn" and c.message not in result.caveat]
     doubts = f"The checks warn about: {', '.join(warned)}." if warned else ""
     finding = [result.caveat, *finding, doubts, result.assumes]
     if any(check.status == "fail" for check in result.findings):
         finding.insert(0, "A check failed, so do not rely on these numbers.")
-    caption = "Estimates with 95% intervals; bias is naive less estimate."
-    if len(table) > most_rows:
-        table = table.iloc[np.argsort(-result.counts, kind="stable")[:most_rows]]
-        caption += f" These are the {most_rows} of {len(result.estimates):,} {things} with the most rows."
     facts = {
         "Estimates": result.estimand,
         "Rows": _rows(result.nobs, result.dropped),
         **result.facts(),
     }
     return Summary(
-        result.estimator, [*filter(None, finding)], facts, [Table(caption, table)], result.findings
+        result.estimator, [*filter(None, finding)], facts, [Table(caption, table)], result.findings, leaders
     )
 
 
-def _rating_finding(result: RatingResult, table: pd.DataFrame) -> list[str]:
-    bias, count = result.baseline - result.estimates, len(result.estimates)
-    if np.isnan(bias).all() or not bias.any():
-        return [
-            f"The {count:,} items' estimates run from {result.estimates.min():.2f} "
-            f"to {result.estimates.max():.2f}."
-        ]
-    if isinstance(result, ClickResult):
-        finding = [
-            f"Shown first, an item would be clicked {result.estimates.mean():.2%} of the time, on "
-            "average over "
-            f"{count:,} items. Where they were shown, it was {result.baseline.mean():.2%}."
-        ]
-    elif isinstance(result, CrossedEffectsResult) and not result.has_level:
-        finding = [
-            f"The correction moves an item's average rating by {np.abs(bias).mean():.2f} "
-            f"on average, up or down, over {count:,} items."
-        ]
-    else:
-        direction = "overstate" if bias.mean() > 0 else "understate"
-        finding = [
-            f"Average ratings {direction} quality by {abs(bias.mean()):.2f} on average over {count:,} items. "
-            f"The bias runs from {bias.min():.2f} to {bias.max():.2f}."
-        ]
-    moves = result.rank_movement()
-    if moves["moved"].any():
-        before, after = moves.iloc[0][["naive_rank", "rank"]]
-        finding.append(
-            f"The largest move in the ranking is item {label(moves.index[0])}, "
-            f"from place {before:,} to {after:,}."
-        )
-    else:
-        finding.append("The ranking of the items does not change.")
-    (lower, upper), best = table[["lower", "upper"]].to_numpy().T, result.estimates.argmax()
-    if count > 1 and lower[best] > np.delete(upper, best).max():
-        finding.append(f"Item {label(result.index[best])} comes out best, beyond chance.")
-    return finding
-
-
-def _bandit_finding(result: Any, table: pd.DataFrame, impact: pd.Series | None) -> list[str]:
-    if not result.is_corrected:
-        return [f"The table has {len(result.estimates):,} coefficients."]
-    finding = ["The log shows no gap between least squares and the corrected coefficients beyond chance."]
-    if np.isnan(result.bias_pvalue):
-        finding = ["The log cannot test the gap between least squares and the corrected coefficients."]
-    elif result.bias_pvalue < BIAS_LEVEL:
-        finding = _gaps(result, table)
-    if len(result.weak):
-        finding.append(
-            f"The log identifies {len(result.weak)} coefficients only weakly: read their intervals, "
-            "not their "
-            "standard errors."
-        )
-    if not result.covariates and len(result.estimates) > 1:
-        finding.append(_best_arm(result, table.dropna(subset="estimate").droplevel("term")))
-    if impact is not None and len(result.arms) > 1 and not np.isnan(impact["lower"]):
-        finding.append(_gain(impact))
-    return finding
-
-
-def _best_arm(result: Any, table: pd.DataFrame) -> str:
-    """The leader of many is beyond chance only if it beats each rival, at a level shared among the arms."""
-    best, naive = table["estimate"].idxmax(), table["naive"].idxmax()
-    rivals = [
-        arm for arm in result.arms if arm != best and (arm in table.index or arm in result.settings["known"])
-    ]
-    level = 1 - 2 * BIAS_LEVEL / max(len(result.arms), 2)
-    if not result.covariance_root.size or not all(
-        result.compare(best, arm, level)["lower"] > 0 for arm in rivals
-    ):
-        return "The log does not show which arm is best."
-    misled = f" Plain averages would pick arm {label(naive)}." if naive != best else ""
-    return f"Arm {label(best)} comes out best, beyond chance.{misled}"
-
-
-def _gaps(result: Any, table: pd.DataFrame) -> list[str]:
-    """Once the test of all coefficients together has found a gap."""
-    bias, lower, upper = table[["bias", "lower", "upper"]].to_numpy().T
-    z = np.divide(
-        np.abs(bias),
-        result.bias_errors,
-        out=np.zeros(len(bias)),
-        where=result.bias_errors > 1e-9 * result.errors,
+def _leaders(result: RatingResult, board: pd.DataFrame) -> Table:
+    shown, top = board[:10], top_of(result)
+    ranks = zip(shown["rank_lower"], shown["rank_upper"], strict=True)
+    table = shown[["estimate", "lower", "upper"]].assign(
+        rank=[f"{best:,}" + f" to {worst:,}" * (worst > best) for best, worst in ranks],
+        **{"best" if top == 1 else f"in top {top}": [f"{chance:.0%}" for chance in shown["top_chance"]]},
+        n=shown["n"],
     )
-    # With weak instruments the standard errors mislead, so only the intervals can show a gap.
-    z[result.weak] *= ((result.baseline < lower) | (result.baseline > upper))[result.weak]
-    if not (missed := z > critical_value(0.05, result.dof)).any():
-        return ["Least squares is off by more than chance, though no single coefficient shows it."]
-    worst = (z * missed).argmax()
-    key = result.index[worst]
-    case = label(key) if result.arms == [None] else f"{label(key[1])} in arm {label(key[0])}"
-    gaps = [
-        f"Least squares misses {missed.sum()} of the {len(z)} coefficients by more than chance.",
-        f"The clearest case is {case}: {result.baseline[worst]:.3g} against a "
-        f"corrected {result.estimates[worst]:.3g}.",
-    ]
-    if len(result.arms) > 1 and not np.isnan(result.conditional_f).all():
-        gaps[-1] += (
-            f" The policy's own choices account for {result.feedback_bias[worst]:+.2g} of that gap of "
-            f"{bias[worst]:+.2g}."
-        )
-    return gaps
-
-
-def _gain(impact: pd.Series) -> str:
-    way = "by the model" if np.isnan(impact.get("effective_rows", np.nan)) else "by the propensities"
-    figures = (
-        f"{impact['reward_forgone_per_decision']:.3g} a decision out of sample, {way} (95% interval "
-        f"{impact['lower']:.3g} to {impact['upper']:.3g})"
+    caption = (
+        "The leaders, with the winner's luck taken out, and 95% intervals for their estimates and ranks."
     )
-    if impact["lower"] > 0:
-        return (
-            f"Choosing by the corrected coefficients would change {impact['changed_share']:.1%} of the "
-            f"logged decisions, and gain {figures}."
-        )
-    return (
-        f"The log does not show that choosing by the corrected coefficients would gain anything: {figures}."
-    )
+    return Table(caption, table.set_axis(pd.Index(names(result, shown.index), name="item")))
 
 
 def summarise_value(value: "PolicyValue") -> Summary:

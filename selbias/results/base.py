@@ -178,10 +178,10 @@ class Result(ABC):
         span = np.ptp(self.scale)
         rates = (self.estimates[at] - self.scale[0]) / span
         return span * np.abs(
-            np.array(rate_interval(rates, self.trials[at], tail, self._weighted_rows(at))) - rates
+            np.array(rate_interval(rates, self.trials[at], tail, self._rows_behind_trials(at))) - rates
         )
 
-    def _weighted_rows(self, at: np.ndarray) -> np.ndarray | None:
+    def _rows_behind_trials(self, at: np.ndarray) -> np.ndarray | None:
         return None
 
     def _reach(self, tail: float, at: np.ndarray) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Results by item."""
 
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from selbias import limits
 from selbias.errors import AssumptionError, listing
@@ -12,8 +14,15 @@ from selbias.intervals import blend, critical_value, tail_of
 from selbias.logs.columns.labels import to_index
 from selbias.logs.sources import Log
 from selbias.results.base import NO_COVARIANCE, Result
+from selbias.results.leaderboard import Evidence, standings
 from selbias.results.reweighting import Reweighting
 from selbias.results.shared_errors import SharedErrors
+
+_ITEMS_WITH_COVARIANCE = 300
+# With fewer items, the graded model's prior is so wide that it shrinks next to nothing.
+_ITEMS_THAT_SHRINK = 30
+# An error variance this share of the items' own moves an estimate as large a share of the way to the others.
+_LITTLE_SHRINKAGE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -24,6 +33,8 @@ class RatingResult(Result):
     outcome: ClassVar[str] = "quality"
     items: np.ndarray
     shared: SharedErrors | None
+    titles: np.ndarray = field(default_factory=lambda: np.empty(0, object))
+    """What to call each item, if `analyze` was given a `label`."""
 
     @property
     def index(self) -> pd.Index:
@@ -58,6 +69,38 @@ class RatingResult(Result):
         reach = blend(own, variances, np.where(np.isnan(typical), own, typical), variances.mean() / len(at))
         return self._differences(self.estimates - self.estimates.mean(), errors, reach).set_axis(self.index)
 
+    def leaderboard(self, top: int = 10, level: float = 0.95) -> pd.DataFrame:
+        """Every item, best first, with the winner's luck taken out.
+
+        ``estimate``, ``lower`` and ``upper`` are shrunk toward the other items. ``rank_lower`` and
+        ``rank_upper`` bound the item's true place, and ``top_chance`` is its chance of being among the `top`.
+        """
+        if not isinstance(top, Integral) or top < 1:
+            raise ValueError(f"top must be a whole number of at least 1, not {top!r}.")
+        table = pd.DataFrame(
+            standings(self._evidence(), top, tail_of(level)) | {"n": self.counts}, self.index
+        )
+        if len(self.titles):
+            table["label"] = self.titles
+        return table.sort_values("estimate", ascending=False, kind="stable")
+
+    def misjudged(self, false_discovery_rate: float = 0.05) -> pd.DataFrame:
+        """The items whose bias differs from the typical item's beyond chance, the most over-rated first.
+
+        ``excess`` is that difference. Of the items listed, about `false_discovery_rate` at most are there by
+        chance (Benjamini and Hochberg, 1995). An item whose move is largely shrinkage is never listed.
+        """
+        tail_of(false_discovery_rate)
+        at, bias = np.flatnonzero(self._is_settled), self.baseline - self.estimates
+        at = at[(self.bias_errors[at] > 0) & np.isfinite(bias[at])]
+        excess = bias[at] - (bias[at].mean() if len(at) else 0)
+        errors = np.sqrt(self.bias_errors[at] ** 2 + (self.bias_errors[at] ** 2).sum() / max(len(at), 1) ** 2)
+        pvalues = 2 * special.stdtr(self.dof[at].clip(1e-9, 1e9), -np.abs(excess) / errors)
+        in_order = np.sort(pvalues)
+        bar = in_order[in_order <= false_discovery_rate * np.arange(1, len(at) + 1) / len(at)].max(initial=-1)
+        table = pd.DataFrame({"excess": excess, "std_error": errors, "pvalue": pvalues}, self.index[at])
+        return table[pvalues <= bar].sort_values("excess", ascending=False, kind="stable")
+
     def rank_movement(self) -> pd.DataFrame:
         """Each item's rank before and after the correction (1 is best), the largest moves first."""
         before, after = (
@@ -67,6 +110,33 @@ class RatingResult(Result):
             pd.DataFrame({"naive_rank": before, "rank": after, "moved": before - after}).dropna().astype(int)
         )
         return table.sort_values("moved", key=abs, ascending=False, kind="stable")
+
+    @property
+    def _is_shrunk(self) -> bool:
+        """Whether the estimator has already drawn thin items toward the others."""
+        return False
+
+    @property
+    def _is_settled(self) -> np.ndarray:
+        """The items whose `bias` is selection, with next to no shrinkage in it."""
+        if not self._is_shrunk:
+            return np.ones(len(self.items), bool)
+        variances = self._evidence().variances
+        return (variances < _LITTLE_SHRINKAGE * (self.estimates.var() + variances.mean())) & (self.counts > 9)
+
+    def _evidence(self) -> Evidence:
+        variances, common, covariance = self.errors**2, 0.0, None
+        if self.shared is not None and self.shared.loadings.size and np.isfinite(variances).all():
+            count = len(variances)
+            common = float(
+                np.clip(self.shared.sums().sum() / max(count * (count - 1), 1), 0, variances.min())
+            )
+            variances = np.maximum(
+                variances - 2 * self.shared.sums() / max(count - 1, 1) + common, variances / 100
+            )
+            covariance = self.cov.to_numpy() if count <= _ITEMS_WITH_COVARIANCE else None
+        known = self.counts, self.trials, self.scale, self._is_shrunk
+        return Evidence(self.estimates, variances, common, covariance, *known)
 
     @property
     def _shared(self) -> SharedErrors:
@@ -123,6 +193,10 @@ class BernoulliResult(RatingResult):
     fitted_rank_counts: np.ndarray
 
     @property
+    def _is_shrunk(self) -> bool:
+        return len(self.trials) >= _ITEMS_THAT_SHRINK
+
+    @property
     def p(self) -> float | pd.Series:
         """The chance that a user likes an item: a number, or a Series under ``p="item"``."""
         return self._series(self.p_values, "p") if self.p_by_item else float(self.p_values[0])
@@ -166,6 +240,10 @@ class CrossedEffectsResult(RatingResult):
         return self.reweighting.weights(log, self.items)
 
     @property
+    def _is_shrunk(self) -> bool:
+        return True
+
+    @property
     def variance_components(self) -> pd.Series:
         """Variances of the ``user`` effects, the ``item`` effects and the ``residual``."""
         return pd.Series(self.variances, name="variance")
@@ -198,6 +276,10 @@ class ChoiceResult(RatingResult):
     response: dict[float, float]
     stored_errors: np.ndarray = field(default_factory=lambda: np.empty(0))
     """Those about the mean, if a file gave them in place of a covariance."""
+
+    @property
+    def _is_shrunk(self) -> bool:
+        return len(self.trials) >= _ITEMS_THAT_SHRINK
 
     @property
     def choice_params(self) -> pd.Series:

@@ -107,6 +107,7 @@ _DETAILS: dict[str, _Names] = {
         "covariates": ("covariates", _covariates),
         "shared_covariates": ("shared_covariates", int),
         "open_directions": ("open_directions", _numbers),
+        "effective_rows": ("weighted_rows", _numbers),
         "stand_ins": ("stand_ins", _numbers),
         "settings": ("settings", lambda own: own | {"known": dict(_label(own["known"]))}),
         "online": ("is_online", bool),
@@ -135,6 +136,7 @@ def write(result: Any, path: str | os.PathLike) -> None:
         details["settings"] = result.settings | {"known": list(result.settings["known"].items())}
         covariance = {"root": result.covariance_root} if result.covariance_root.size else None
     else:
+        table |= {"label": result.titles} if len(result.titles) else {}
         covariance = result.shared and {"loadings": result.shared.loadings.T, "core": result.shared.core}
     content = {
         "kind": result.kind,
@@ -165,6 +167,7 @@ def read(path: str | os.PathLike, build: Callable[[str, dict[str, Any]], Any]) -
                 kind, values | {"covariance_root": _numbers(covariance["root"] if covariance else [])}
             )
         values["items"], values["shared"] = np.fromiter(map(_label, table["item"]), dtype=object), None
+        values["titles"] = np.array(table.get("label", []), dtype=object)
         if covariance is not None:
             loadings = _numbers(covariance["loadings"]).reshape(-1, len(table["item"]))
             values["shared"] = SharedErrors(
@@ -225,7 +228,12 @@ def _from_version_2(saved: dict[str, Any]) -> None:
 def _from_version_3(saved: dict[str, Any]) -> None:
     """Its bandit fits identified every coefficient, shared none, and used no time."""
     if saved["kind"] == "bandit":
-        saved["details"] |= {"shared_covariates": 0, "open_directions": [], "stand_ins": []}
+        saved["details"] |= {
+            "shared_covariates": 0,
+            "open_directions": [],
+            "stand_ins": [],
+            "effective_rows": [],
+        }
         saved["details"]["settings"]["time"] = None
 
 

@@ -54,7 +54,7 @@ class BanditRun:
 
 
 class _Path(NamedTuple):
-    """By decision. A decision is `randomized`, and takes the `drawn` arm, if its `lot` is under its `share`."""
+    """A decision is `randomized`, and takes the `drawn` arm, if its `lot` is under its `share`."""
 
     drawn: np.ndarray
     lot: np.ndarray

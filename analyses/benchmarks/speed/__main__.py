@@ -1,7 +1,7 @@
 """Time every feature beside its peers, one case at a time under a memory cap. Needs Linux.
 
 ``python -m analyses.benchmarks.speed [WORD ...]`` runs the cases whose names hold any of the words.
-With no word it runs them all and rewrites the manual's tables.
+With no word it runs them all and rewrites every table. ``manual`` runs and rewrites the manual's alone.
 """
 
 import json
@@ -13,7 +13,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from analyses.benchmarks.speed.cases import SECTIONS
+from analyses.benchmarks.speed.cases import MANUAL, SECTIONS
 from analyses.output import write_table
 
 HEADER = ["Work", "Time", "Peak memory", "Peer", "Peer's time over ours"]
@@ -66,12 +66,20 @@ def main(words: list[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for section, cases in SECTIONS.items():
             for name in cases:
-                if not words or any(word in name for word in words):
+                if (
+                    not words
+                    or any(word in name for word in words)
+                    or (words == ["manual"] and name in MANUAL)
+                ):
                     tables[section].append(_row(name, scratch))
                     print(" | ".join(tables[section][-1]), flush=True)
     # Only at the end, so that the tables always come from one run.
     for section, rows in {} if words else tables.items():
         write_table(f"speed-{section}", HEADER, rows, _machine() if section == list(tables)[-1] else "")
+    if words in ([], ["manual"]):
+        write_table(
+            "speed", HEADER, [row for rows in tables.values() for row in rows if row[0] in MANUAL], _machine()
+        )
 
 
 main(sys.argv[1:])

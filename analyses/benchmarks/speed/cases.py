@@ -1,4 +1,4 @@
-"""Every case, by the manual's table that it belongs to."""
+"""Every case, by its table, and those that the manual shows."""
 
 from analyses.benchmarks.speed import bandits, commands, ratings, results, sources, studies
 
@@ -9,4 +9,21 @@ SECTIONS = {
     "results": results.CASES,
     "studies": studies.CASES,
     "commands": commands.CASES,
+}
+MANUAL = {
+    "Joint2SLS, 1M rows",
+    "ArmControlFunction, 1M rows, one instrument",
+    "ArmIPW, 1M clicks",
+    "policy_value, 1M clicks",
+    "policy_value, 1M clicks over 20 days",
+    "IVGreedy, 1,000 steps at age 200,000",
+    "IVGreedy.update_many, 1M rows",
+    "PositionDebiaser, 10M impressions of 100,000 items",
+    "leaderboard of 100,000 items",
+    "selbias analyze, MovieLens CSV",
+    "selbias analyze, slates, 150,000 rows of CSV",
+    "selbias analyze, 1.2M impressions of Parquet",
+    "selbias analyze, 1M decisions with propensities",
+    "selbias analyze, 1M decisions, control function",
+    "selbias analyze, ranks, 10M rows of Parquet",
 }

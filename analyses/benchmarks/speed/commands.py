@@ -78,6 +78,11 @@ def analyze_other(kind: str) -> Calls:
     return command("analyze", f"{kind}.csv", "--out=out")
 
 
+def analyze_simulated(scenario: str, size: int, *options: str) -> Calls:
+    python("-m", "selbias", "simulate", scenario, f"--size={size}", "--out=simulated.parquet")
+    return command("analyze", "simulated.parquet", "--out=out", *options)
+
+
 CASES = {
     "import selbias": importing,
     "selbias --help": partial(command, "--help"),
@@ -89,6 +94,17 @@ CASES = {
     "selbias study, 1,000 logs": partial(command, "study", "marketplace", "--replications=1000", "--out=out"),
     "selbias analyze, MovieLens CSV": partial(analyze_other, "movielens"),
     "selbias analyze, slates, 150,000 rows of CSV": partial(analyze_other, "slates"),
+    "selbias analyze, 1.2M impressions of Parquet": partial(analyze_simulated, "clicks", 200_000),
+    "selbias analyze, 1M decisions with propensities": partial(analyze_simulated, "experiment", 10**6),
+    "selbias analyze, 1M decisions, control function": partial(
+        analyze_simulated,
+        "balanced",
+        10**6,
+        "--estimator=control-function",
+        "--exog=x",
+        "--endog=d",
+        "--instrument=z",
+    ),
     **{
         f"selbias analyze, {kind}, {label}": partial(analyze, kind, rows)
         for kind in ("ranks", "bandit")

@@ -54,6 +54,14 @@ def output(items: int, kind: str) -> Calls:
     return {"selbias": calls[kind]}
 
 
+def leaderboard(items: int) -> Calls:
+    random = np.random.default_rng(11)
+    item = (items * random.random(100 * items) ** 3).astype(int)
+    stars = random.normal(random.normal(3.6, 0.5, items)[item]).round().clip(1, 5)
+    fit = partial(sb.NaiveMean().fit, pd.DataFrame({"item": item, "rating": stars}))
+    return {"selbias": fit().leaderboard, "its own fit": fit}
+
+
 CASES = {
     **{
         f"{method}, {label}": partial(decisions, rows, method)
@@ -67,4 +75,6 @@ CASES = {
         for kind, label in (("summary", "summary"), ("page", "report page"), ("file", "save and load_result"))
         for items in (100, 100_000)
     },
+    "leaderboard of 1,000 items": partial(leaderboard, 1000),
+    "leaderboard of 100,000 items": partial(leaderboard, 100_000),
 }

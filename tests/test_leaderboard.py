@@ -1,0 +1,142 @@
+"""The leaderboard, and what the report says of it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import market
+from typer.testing import CliRunner
+
+import selbias as sb
+from analyses.benchmarks import ordinary
+from selbias.cli import app
+from selbias.report.labels import labels
+
+
+def long_tail(seed, items, cuts=ordinary.STARS):
+    random = np.random.default_rng(seed)
+    quality, item = (
+        random.normal(0.3, 0.45, items),
+        np.arange(items).repeat(random.zipf(1.5, items).clip(1, 300)),
+    )
+    log = pd.DataFrame({"item": item, "rating": ordinary.graded(random.normal(quality[item]), cuts)})
+    return ordinary.Run(log, ordinary.mean_grade(quality, 1, cuts))
+
+
+@pytest.mark.parametrize(
+    ("items", "logs", "cuts"), [(600, 12, ordinary.STARS), (600, 12, None), (6000, 3, ordinary.STARS)]
+)
+def test_on_a_long_tail_the_top_is_as_good_as_a_bayesian_averages_and_the_chances_are_right(
+    items, logs, cuts
+):
+    boards, gaps, top = [], [], items // 20
+    for seed in range(logs):
+        log, truth = long_tail(seed, items, cuts)
+        board = sb.NaiveMean().fit(log).leaderboard(top).assign(truth=truth, rank=truth.rank(ascending=False))
+        sums = log.groupby("item")["rating"].agg(["sum", "count", "mean"])
+        average = (sums["sum"] + 5 * sums["mean"].mean()) / (sums["count"] + 5)
+        gaps.append(board["truth"][:top].mean() - truth[average.nlargest(top).index].mean())
+        assert board["top_chance"].sum() == pytest.approx(top, rel=0.01)
+        boards.append(board)
+    board = pd.concat(boards)
+    assert np.mean(gaps) > -0.01
+    assert 0.93 <= board.eval("rank_lower <= rank <= rank_upper").mean() <= 0.97
+    assert 0.93 <= board.eval("lower <= truth <= upper").mean() <= 0.97
+    bands = board.assign(is_top=board["rank"] <= top).groupby(
+        board["top_chance"].to_numpy().round(1).clip(max=0.3)
+    )
+    np.testing.assert_allclose(bands["top_chance"].mean(), bands["is_top"].mean(), atol=0.07)
+
+
+@pytest.mark.parametrize("items", [3, 8])
+def test_the_winner_of_a_few_close_items_loses_its_luck(items):
+    misses = []
+    for seed in range(250):
+        random = np.random.default_rng(seed)
+        truth = random.normal(0, 0.1, items)
+        log = pd.DataFrame({"item": np.arange(items).repeat(100), "rating": random.normal(truth.repeat(100))})
+        result = sb.NaiveMean().fit(log)
+        winner = result.leaderboard(1).iloc[0]
+        misses.append(
+            [winner["estimate"] - truth[winner.name], result.params.max() - truth[result.params.idxmax()]]
+        )
+    ours, naive = np.mean(misses, axis=0)
+    assert abs(ours) < naive / 4
+
+
+def test_an_error_that_all_items_share_widens_their_estimates_and_not_their_ranks():
+    result = sb.BernoulliDebiaser().fit(market(items=6, visits=20_000).log)
+    shared = result.shared + type(result.shared).of(np.full(6, 5.0))
+    loose = type(result)(**vars(result) | {"errors": np.hypot(result.errors, 5), "shared": shared})
+    board, wider = result.leaderboard(2), loose.leaderboard(2)
+    np.testing.assert_allclose(wider["top_chance"], board["top_chance"], atol=0.05)
+    assert (wider["upper"] - wider["lower"] > 15).all() and board.index.tolist() == list(range(6))
+
+
+def test_one_item_and_items_with_no_spread_have_a_leaderboard():
+    for ratings in ({"a": [3, 4]}, {"a": [2.5], "b": [2.5]}, {"a": [1, 1], "b": [1, 1]}):
+        result = sb.NaiveMean().fit(
+            pd.Series(ratings, name="rating").explode().rename_axis("item").reset_index()
+        )
+        assert result.leaderboard()["top_chance"].eq(1).all() and "comes out best" not in result.summary()
+    with pytest.raises(ValueError, match="top must be"):
+        result.leaderboard(0)
+
+
+def test_shrinkage_is_not_called_selection_and_real_selection_is():
+    random = np.random.default_rng(0)
+    log = long_tail(0, 800, None).log
+    user = random.integers(400, size=len(log))
+    generosity = random.normal(0, 0.6, 400)
+    fair = sb.CrossedEffectsEstimator().fit(log.assign(user=user, rating=log["rating"] + generosity[user]))
+    assert fair.misjudged().empty and "shrinkage and not selection" in fair.summary()
+    favourite = log["item"].value_counts().index[0]
+    user[log["item"] == favourite] = random.choice(generosity.argsort()[-100:], 300)
+    skewed = sb.CrossedEffectsEstimator().fit(log.assign(user=user, rating=log["rating"] + generosity[user]))
+    assert skewed.misjudged().index.tolist() == [favourite] and "1 over-rated" in skewed.summary()
+
+
+def test_the_command_writes_the_leaderboard_with_titles_that_stay_text_and_distinct(tmp_path):
+    log = market(items=4).log
+    titles = (
+        "=The Very Long Saga of <b>the Same</b> Heroes, Part "
+        + log["item"].astype(str)
+        + " (the director's cut)"
+    )
+    log.assign(title=titles).to_csv(tmp_path / "log.csv")
+    run = CliRunner().invoke(
+        app, ["analyze", str(tmp_path / "log.csv"), "--out", str(tmp_path), "--label", "title"]
+    )
+    board, page = pd.read_csv(tmp_path / "leaderboard.csv"), (tmp_path / "report.html").read_text("utf-8")
+    assert (
+        board["item"].tolist() == [0, 1, 2, 3]
+        and board["label"][3].startswith("'=The")
+        and "Part 3" in board["label"][3]
+    )
+    assert "<b>" not in page and all(
+        f"t {item} (the" in text for item in range(4) for text in (page, run.output)
+    )
+    assert (
+        sb.load_result(tmp_path / "result.json").leaderboard()["label"].tolist()
+        == board["label"].str[1:].tolist()
+    )
+
+
+def test_labels_that_differ_stay_distinct_at_any_length():
+    random = np.random.default_rng(0)
+    texts = {"".join(random.choice(list("ab"), 90, p=[0.97, 0.03])) for _ in range(200)}
+    assert len(set(labels(texts, 20))) == len(texts)
+
+
+@pytest.mark.parametrize(
+    ("log", "caption"),
+    [
+        (lambda: sb.simulate.orders(10, 20_000, seed=0).log, "Who bothers to rate."),
+        (
+            lambda: sb.simulate.impressions(20, 2000, seed=0).log.drop(columns="rating"),
+            "How often each position",
+        ),
+        (lambda: sb.simulate.experiment([0.1, 0.2], 2000, seed=0).log, "rows are worth."),
+    ],
+)
+def test_each_estimator_gets_the_figure_that_explains_it(log, caption):
+    assert caption in sb.report.result_page(sb.analyze(log()))
