@@ -1,9 +1,8 @@
 """Which estimator answers a log: take the best estimator that the columns and the checks allow."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from selbias.bandits.arm_ipw import ArmIPW
@@ -12,14 +11,20 @@ from selbias.bandits.arm_specific import ArmSpecific2SLS
 from selbias.bandits.control.estimator import ArmControlFunction
 from selbias.bandits.joint import Joint2SLS
 from selbias.bandits.result import BanditResult
+from selbias.candidates import (
+    DESCRIPTIONS,
+    LISTS,
+    Candidate,
+    bandit_candidates,
+    has_columns,
+    is_bandit_log,
+    rating_candidates,
+)
 from selbias.clicks.debiaser import PositionDebiaser
-from selbias.errors import AssumptionError, LogError, NotForThisLog, listing
+from selbias.errors import AssumptionError, NotForThisLog
 from selbias.estimator import as_list
 from selbias.logs import headers
-from selbias.logs.reader import Reader
-from selbias.logs.rows import Rows
 from selbias.logs.sources import Log, LogFile, Source, open_log
-from selbias.logs.sums import add
 from selbias.logs.titles import read_titles
 from selbias.ratings.bernoulli.debiaser import BernoulliDebiaser
 from selbias.ratings.choice.debiaser import ChoiceDebiaser
@@ -27,7 +32,7 @@ from selbias.ratings.crossed.estimator import CrossedEffectsEstimator
 from selbias.ratings.naive import NaiveMean
 from selbias.ratings.relative import RelativeFeedbackEstimator
 from selbias.ratings.response import ResponseDebiaser
-from selbias.results import ChoiceResult, CrossedEffectsResult, RatingResult, Result
+from selbias.results import ChoiceResult, RatingResult, Result
 
 ESTIMATORS: dict[str, Any] = {
     "relative": RelativeFeedbackEstimator,
@@ -43,74 +48,8 @@ ESTIMATORS: dict[str, Any] = {
     "ipw": ArmIPW,
     "ols": ArmOLS,
 }
-_RATING_COLUMNS = (
-    "item",
-    "rating",
-    "user",
-    "rank",
-    "score",
-    "feedback",
-    "time",
-    "event",
-    "chosen",
-    "position",
-    "shuffled",
-)
-_LISTS = ("exog", "shared", "endog", "instruments", "choice_only", "user_features", "item_features")
-_BANDIT_SETTINGS = ("arm", "reward", "exog", "shared", "endog", "instruments", "propensity", "known")
-# These only say where a column is. Every other option asks for something of the fit.
-_DESCRIPTIONS = {*_RATING_COLUMNS, "arm", "reward"}
-_COLUMNS = {*_DESCRIPTIONS, "randomized", "cluster", "propensity"}
+_COLUMNS = {*DESCRIPTIONS, "randomized", "cluster", "propensity"}
 _OPTIONS = {"instruments": "instrument", "user_features": "user_feature", "item_features": "item_feature"}
-_MANY_UNRATED = 0.1
-_AMONG_BUYERS = "Who chooses an item is not corrected, only who then rates it."
-_AMONG_CLICKERS = (
-    "That people rate what they chose to click is not corrected, so the level that all items share is not "
-    "measured, and is too high. That needs ratings of assigned items, marked as randomized."
-)
-_FOR_CLICKS = "For click rates with position taken out, use --estimator position (PositionDebiaser)."
-_PLAIN_CLICKS = "Position is not corrected: these are plain click rates."
-_ARMS_AS_RANDOM = (
-    "Selection on anything that the policy saw and did not log is not corrected: ArmSpecific2SLS takes the "
-    "arms as random."
-)
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    estimator: Any
-    why: str
-    settings: dict[str, Any] = field(default_factory=dict)
-    ignores: tuple[str, ...] = ()
-    """Settings of the estimator that do not apply to this shape of log."""
-    is_fallback: bool = False
-    """Whether it corrects less than those before it."""
-    caveat: str = ""
-    """What it leaves uncorrected as a fallback, if its result does not say."""
-    applies: Callable[[], bool] = lambda: True
-    """Asked only when its turn comes, since it may read the log."""
-    finding: Callable[[Any], str] | None = None
-    """Gives the caveat, in place of the result's own."""
-    is_for_weak: bool = False
-    """Whether it is worth trying after a fit whose instruments were weak."""
-
-    @property
-    def name(self) -> str:
-        return self.estimator.__name__
-
-    @property
-    def takes(self) -> set[str]:
-        # To least squares, the suspect covariates are covariates like any other.
-        extra = {"endog"} if self.estimator is ArmOLS else set()
-        return ({own.name for own in fields(self.estimator)} | extra) - set(self.ignores)
-
-    def fit(self, source: Source, settings: Mapping[str, Any]) -> Result:
-        settings = {
-            name: value for name, value in {**settings, **self.settings}.items() if name in self.takes
-        }
-        if self.estimator is ArmOLS:
-            settings["exog"] = [*settings.get("exog", []), *settings.pop("endog", [])]
-        return self.estimator(**settings).fit(source)
 
 
 def analyze(
@@ -153,23 +92,22 @@ def analyze(
     for name, option in _OPTIONS.items():
         if name not in settings and option in settings:
             settings[name] = settings.pop(option)
-    settings |= {name: as_list(settings[name]) for name in _LISTS if settings.get(name) is not None}
+    settings |= {name: as_list(settings[name]) for name in LISTS if settings.get(name) is not None}
     # None is no wish, and for a column says that the log has none.
     given = {name for name, value in settings.items() if value is not None}
     settings = {name: value for name, value in settings.items() if name in given or name in _COLUMNS}
     for role in given.intersection(_COLUMNS):
         for name in as_list(settings[role]) if role == "cluster" else [settings[role]]:
             headers.require(source.header, name, role)
-    if _has(source, settings, "randomized") and settings.get("arm", "") is not None:
+    if has_columns(source, settings, "randomized") and settings.get("arm", "") is not None:
         settings = {"randomized": "randomized", **settings}
-
     if label is not None:
         headers.require(source.header, label, "label")
 
     if estimator is None:
         result, reasons = _best(source, settings, given)
     else:
-        asked = _Candidate(_named(estimator), "", {"strict": strict})
+        asked = Candidate(_named(estimator), "", {"strict": strict})
         if unused := given - asked.takes:
             raise ValueError(f"{asked.name} does not use {_spelt(unused)}. Leave that out.")
         result, reasons = asked.fit(source, settings), [f"Using {asked.name}, as asked."]
@@ -188,19 +126,18 @@ def analyze(
 
 
 def _best(source: Source, settings: Mapping[str, Any], given: set[str]) -> tuple[Result, list[str]]:
-    is_bandit = _is_bandit(source, settings)
-    candidates = [*(_bandit_candidates if is_bandit else _rating_candidates)(source, settings)]
+    is_bandit = is_bandit_log(source, settings)
+    candidates = [*(bandit_candidates if is_bandit else rating_candidates)(source, settings)]
     # In a bandit log, random rows and propensities are two ways to one end, and either will do.
-    wishes = given - _DESCRIPTIONS - ({"randomized"} if is_bandit else set())
-    reasons, refused, runner_up = [], [], None
-    is_misshapen = False
+    wishes = given - DESCRIPTIONS - ({"randomized"} if is_bandit else set())
+    reasons, refused, runner_up, is_misshapen = [], [], None, False
     for candidate in _granting(candidates, given, wishes):
         # Slates that one model of a choice cannot read, none can.
         if is_misshapen and not candidate.is_fallback:
             continue
-        if (
-            runner_up is not None and (candidate.is_fallback or is_bandit != candidate.is_for_weak)
-        ) or not candidate.applies():
+        if runner_up is not None and (candidate.is_fallback or (is_bandit and not candidate.is_for_weak)):
+            continue
+        if not candidate.applies():
             continue
         try:
             result = candidate.fit(source, settings)
@@ -232,7 +169,7 @@ def _doubt(result: Result) -> str:
     return ""
 
 
-def _granting(candidates: list[_Candidate], given: set[str], wishes: set[str]) -> list[_Candidate]:
+def _granting(candidates: list[Candidate], given: set[str], wishes: set[str]) -> list[Candidate]:
     """The candidates from the first that takes all the user's `wishes` on. It must correct no less for it."""
     if not (unused := given.difference(*(candidate.takes for candidate in candidates))):
         for position, candidate in enumerate(candidates):
@@ -245,10 +182,10 @@ def _granting(candidates: list[_Candidate], given: set[str], wishes: set[str]) -
     )
 
 
-def _unread(source: Source, candidate: _Candidate, settings: Mapping[str, Any]) -> str:
+def _unread(source: Source, candidate: Candidate, settings: Mapping[str, Any]) -> str:
     """What the user named, or the log offers, and the estimator that was taken has no use for."""
     is_bandit = "reward" in candidate.takes
-    offered = {"propensity"} if is_bandit and _has(source, settings, "propensity") else set()
+    offered = {"propensity"} if is_bandit and has_columns(source, settings, "propensity") else set()
     unread = sorted(({name for name in settings if settings[name] is not None} | offered) - candidate.takes)
     return f" It does not use: {', '.join(unread)}." if unread else ""
 
@@ -259,181 +196,8 @@ def _spelt(settings: Iterable[str]) -> str:
     return f"{options} ({'=, '.join(names)}=)"
 
 
-def _has(source: Source, settings: Mapping[str, Any], *roles: str) -> bool:
-    """A column that the user gave one role is not found for another."""
-    named = [settings[role] for role in (*_DESCRIPTIONS, "propensity") if settings.get(role) is not None]
-    named += [name for role in _LISTS for name in settings.get(role, ())]
-    return all(
-        settings[role] is not None if role in settings else source.has(role, besides=named) for role in roles
-    )
-
-
-def _is_bandit(source: Source, settings: Mapping[str, Any]) -> bool:
-    given = {name for name, value in settings.items() if value is not None or name == "arm"}
-    if given & {*_BANDIT_SETTINGS, *_RATING_COLUMNS} - {"time"}:
-        return not given.isdisjoint(_BANDIT_SETTINGS)
-    # Beside ratings, columns such as "action" and "outcome" are about something else.
-    if headers.spells(source.header, "arm") and headers.spells(source.header, "reward"):
-        return True
-    if _has(source, settings, "rating", "item") or not _has(source, settings, "arm", "reward"):
-        return False
-    # Items and clicks are a policy's arms and rewards, as in Open Bandit, only beside its propensities.
-    return source.has("arm", besides=["item"]) or source.has("propensity")
-
-
 def _named(estimator: str) -> Any:
     for short, cls in ESTIMATORS.items():
         if str(estimator).casefold().replace("_", "-") in (short, cls.__name__.casefold()):
             return cls
     raise ValueError(f"There is no estimator {estimator!r}. Choose from {', '.join(ESTIMATORS)}.")
-
-
-def _rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[_Candidate]:
-    has = partial(_has, source, settings)
-    is_shown = has("event", "item", "chosen") and not has("feedback", "score")
-    if is_shown and not (has("rating") and _count_ratings(source, settings)[0]):
-        if has("position"):
-            yield _Candidate(PositionDebiaser, "the log has clicks and their positions, and no ratings")
-        clicks, why = (
-            {"rating": settings.get("chosen", "chosen")},
-            "the log has clicks, and no usable position",
-        )
-        yield _Candidate(NaiveMean, why, clicks, is_fallback=True, finding=lambda _: _PLAIN_CLICKS)
-        return
-    if not has("item") or not (has("rating") or has("feedback", "score")):
-        raise LogError(
-            f"The log has no {'rating' if has('item') else 'item'} column. Its "
-            f"columns are {listing(source.header, 20)}. "
-            "Name them with --item and --rating or, for a bandit log, with --arm and --reward. "
-            "If those are data and the file has no header, name its columns with --columns."
-        )
-    if has("feedback", "score"):
-        yield _Candidate(RelativeFeedbackEstimator, "the log has relative feedback and scores")
-    if not has("rating"):
-        return
-    if has("event", "chosen") and (has("score") or not has("rank")):
-        yield _Candidate(ChoiceDebiaser, "the log has slates, and continuous tastes explain them best")
-        for p in ([settings["p"]] if "p" in settings else ["common", "item"]) * has("score"):
-            why = "the log has slates that like-or-not tastes explain"
-            yield _Candidate(
-                BernoulliDebiaser,
-                why + ", with a p for each item" * (p == "item"),
-                {"p": p},
-                ("rank", "n_items"),
-                # It would take assigned ratings for choices.
-                applies=lambda: not _marks_any(source, settings),
-            )
-    elif has("rank"):
-        for_slates = ("event", "score", "chosen", "position")
-        yield _Candidate(BernoulliDebiaser, "the log has the rank of each choice", ignores=for_slates)
-    # Items that were only shown have no rating either. And random ratings show the level with less to assume.
-    wants_crossed = not settings.keys().isdisjoint({"user_features", "item_features", "popularity"})
-    if not (has("chosen") or has("randomized", "user") or wants_crossed):
-        why, applies = "many of the rows have no rating", partial(_has_many_unrated, source, settings)
-        yield _Candidate(ResponseDebiaser, why, is_fallback=True, caveat=_AMONG_BUYERS, applies=applies)
-    if has("event", "chosen"):
-        yield from _among_clickers(source, settings)
-        return
-    if has("user"):
-        why = "the log says who rated, and has no usable feedback, slates or ranks"
-        yield _Candidate(
-            CrossedEffectsEstimator, why + _lacking(source, settings), ignores=("score",), is_fallback=True
-        )
-    why = "nothing in the log supports a correction"
-    yield _Candidate(NaiveMean, why + _lacking(source, settings), is_fallback=True)
-
-
-def _among_clickers(source: Source, settings: Mapping[str, Any]) -> Iterator[_Candidate]:
-    """For an impression log that no model of one choice answers."""
-    has = partial(_has, source, settings)
-    columns = {"user": settings.get("user", "user") if has("user") else settings.get("event", "event")}
-    columns["score"] = settings.get("score", "score") if has("score") else None
-    corrected = "how generous each rater is" + ", and how well the score matched them to the item" * has(
-        "score"
-    )
-
-    def finding(result: Result) -> str:
-        if getattr(result, "has_level", False):
-            return ""
-        taken_out = (
-            f"Taken out: {corrected}."
-            if isinstance(result, CrossedEffectsResult)
-            else "These are plain averages."
-        )
-        return " ".join([_AMONG_CLICKERS, taken_out, *[_FOR_CLICKS] * has("position")])
-
-    why = "the log has ratings of what was clicked, and no model of one choice a visit fits it"
-    yield _Candidate(CrossedEffectsEstimator, why, columns, is_fallback=True, finding=finding)
-    yield _Candidate(NaiveMean, "nothing in the log supports a correction", is_fallback=True, finding=finding)
-
-
-def _marks_any(source: Source, settings: Mapping[str, Any]) -> bool:
-    fields = source.named(settings.get("randomized"), "randomized", "flag")
-    return bool(fields) and bool(Reader(source, fields).reduce(_marked, add, "Counting random rows"))
-
-
-def _marked(rows: Rows) -> float:
-    return rows.numbers["randomized"].sum()
-
-
-def _has_many_unrated(source: Source, settings: Mapping[str, Any]) -> bool:
-    rated, unrated = _count_ratings(source, settings)
-    return unrated > _MANY_UNRATED * (rated + unrated)
-
-
-def _count_ratings(source: Source, settings: Mapping[str, Any]) -> list[int]:
-    """The rows with one, and those without."""
-    rating = source.field(settings.get("rating", "rating"), "rating", "rating", settings.get("missing"))
-    return Reader(source, {"rating": rating}).reduce(_rated_and_not, add, "Counting ratings")
-
-
-def _rated_and_not(rows: Rows) -> list[int]:
-    return [rows.count, rows.dropped.total()]
-
-
-def _lacking(source: Source, settings: Mapping[str, Any]) -> str:
-    """The columns that a better estimator needs, in case the log has them under other names."""
-    roles = ("user", "rank", "event", "chosen", "score", "feedback")
-    if not (absent := [role for role in roles if not _has(source, settings, role)]):
-        return ""
-    known = [headers.find(source.header, settings.get(role, role)) for role in ("item", "rating", "user")]
-    spare = [column for column in source.header if column not in known]
-    advice = f". If any of {listing(spare, 12)} is one, name it, as with --{absent[0]}" if spare else ""
-    return f". It lacks these columns: {', '.join(absent)}{advice}"
-
-
-def _bandit_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[_Candidate]:
-    has_propensity = settings.get("arm", "") is not None and _has(source, settings, "propensity")
-    weights = {"propensity": settings.get("propensity") or "propensity"} if has_propensity else {}
-    if "endog" not in settings and "instruments" not in settings:
-        if has_propensity:
-            yield _Candidate(ArmIPW, "the log has propensities, and no instrument was named", weights)
-        why = (
-            "there are no usable propensities, and no instrument was named. Name them with --propensity, or "
-            "suspect covariates with --endog and what moves them with --instrument"
-        )
-        yield _Candidate(ArmOLS, why, is_fallback=True)
-        return
-    if "endog" not in settings or "instruments" not in settings:
-        raise ValueError(
-            "A correction needs both --endog and --instrument. For plain "
-            "least squares, pass the covariates as --exog."
-        )
-    if settings.get("arm", "") is None:
-        yield _Candidate(Joint2SLS, "with no arms it is ordinary 2SLS")
-        return
-    weighted = _Candidate(ArmSpecific2SLS, "the log has propensities", weights)
-    marked = (
-        f", and column {settings['randomized']!r} marks the random rows" if settings.get("randomized") else ""
-    )
-    joint = _Candidate(Joint2SLS, f"it allows for a policy that chose by the covariates{marked}")
-    if settings.get("propensity") is not None:
-        yield from (weighted, joint)
-    else:
-        yield from (joint, weighted) if has_propensity else (joint,)
-        yield _Candidate(ArmSpecific2SLS, "the arms look random", is_fallback=True, caveat=_ARMS_AS_RANDOM)
-    why = (
-        "one instrument is enough for it, however many the arms. It assumes more than 2SLS: that the policy "
-        "saw only what is logged, and that the instruments move only the covariates' mean and spread"
-    )
-    yield _Candidate(ArmControlFunction, why, weights, is_for_weak=True)

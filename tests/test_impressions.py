@@ -197,3 +197,8 @@ def test_without_a_score_choices_are_corrected_unless_position_may_stand_for_it(
     ranked = log.assign(position=log.groupby("event")["score"].rank(ascending=False)).drop(columns="score")
     with pytest.raises(sb.AssumptionError, match="no score to show what the ranker knew"):
         sb.ChoiceDebiaser().fit(ranked)
+
+
+def test_a_log_that_is_all_shuffled_assumes_nothing_of_the_score():
+    shuffled, ranked = (sb.PositionDebiaser().fit(CLICKS(shuffled=share, seed=0).log) for share in (1, 0))
+    assert "the score holds" in ranked.assumes and "the score holds" not in shuffled.assumes

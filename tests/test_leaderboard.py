@@ -72,6 +72,14 @@ def test_an_error_that_all_items_share_widens_their_estimates_and_not_their_rank
     assert (wider["upper"] - wider["lower"] > 15).all() and board.index.tolist() == list(range(6))
 
 
+def test_shared_errors_that_follow_the_estimates_do_not_explain_their_spread_away():
+    for run in (sb.simulate.orders(100, 60_000, seed=seed) for seed in range(5)):
+        result = sb.ResponseDebiaser().fit(run.log)
+        board = result.leaderboard().assign(truth=run.truth, params=result.params)
+        assert board.eval("estimate - truth").std() < 1.1 * board.eval("params - truth").std()
+        assert board["truth"][:10].mean() > run.truth.nlargest(10).mean() - 0.1
+
+
 def test_one_item_and_items_with_no_spread_have_a_leaderboard():
     for ratings in ({"a": [3, 4]}, {"a": [2.5], "b": [2.5]}, {"a": [1, 1], "b": [1, 1]}):
         result = sb.NaiveMean().fit(

@@ -10,7 +10,7 @@ from selbias.bandits.iv.design import Model, known_rewards
 from selbias.bandits.iv.two_stage import Fit, in_own_units
 from selbias.bandits.result import BanditResult
 from selbias.bandits.value import PolicyValue, policy_value
-from selbias.errors import AssumptionError, require_one_of
+from selbias.errors import AssumptionError, LogError, require_one_of
 from selbias.estimator import Estimator, as_list
 from selbias.logs.bandit import BanditLog, bandit_fields
 from selbias.logs.columns import Field
@@ -171,7 +171,7 @@ class BanditEstimator(Estimator[BanditResult]):
     def _value_if_weighted(self, source: Source, level: float) -> PolicyValue | None:
         named = self._extras["propensity"] or "propensity"
         if source.has(named, besides=self._names):
-            with suppress(AssumptionError):
+            with suppress(AssumptionError, LogError):
                 return policy_value(source, self, propensity=named, level=level)
         return None
 

@@ -77,11 +77,12 @@ class PositionDebiaser(Estimator[ClickResult]):
         clusters = fit.log.clusters
         dof, size = np.full(len(counts), clusters - 1.0), len(fit.knots)
         left = [check for check in (*on_ranker, rivalry) if check.status == "warn"]
+        is_shuffled = fit.log.shuffled is not None and bool(fit.log.shuffled.all())
         result = ClickResult(
             estimator="PositionDebiaser",
             estimand=_ESTIMAND,
             caveat=" ".join(check.message for check in left),
-            assumes=_ASSUMES + _BY_SCORE * (fit.log is shown and shown.score is not None),
+            assumes=_ASSUMES + _BY_SCORE * (fit.log is shown and not is_shuffled and shown.score is not None),
             items=shown.items,
             estimates=rates.values,
             errors=np.sqrt(variances),

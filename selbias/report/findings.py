@@ -22,7 +22,7 @@ _CORRECTED = {
 
 def top_of(result: RatingResult) -> int:
     """How many items count as leaders."""
-    return int(np.clip(len(result.items) // 4, 1, 10))
+    return 100 if len(result.items) > 2000 else int(np.clip(len(result.items) // 4, 1, 10))
 
 
 def names(result: RatingResult, items: pd.Index, most: int = 40) -> list[str]:
@@ -32,6 +32,10 @@ def names(result: RatingResult, items: pd.Index, most: int = 40) -> list[str]:
     titles = pd.Series(result.titles[result.index.get_indexer(items)])
     shown = zip(titles, titles.duplicated(keep=False), items, strict=True)
     return labels((f"{title} ({item})" if is_shared else title for title, is_shared, item in shown), most)
+
+
+def _called(result: RatingResult, items: pd.Index) -> list[str]:
+    return [f"{'item ' * (not len(result.titles))}{name}" for name in names(result, items)]
 
 
 def rating_finding(result: RatingResult, board: pd.DataFrame) -> list[str]:
@@ -84,10 +88,10 @@ def _size(result: RatingResult, bias: np.ndarray) -> list[str]:
 def _leaders(result: RatingResult, board: pd.DataFrame) -> list[str]:
     if len(board) < 2:
         return [f"The one item's estimate is {result.estimates[0]:.3g}."]
-    leaders, top = names(result, board.index[:3]), top_of(result)
+    leaders, top = _called(result, board.index[:3]), top_of(result)
     if board["rank_upper"].iloc[0] == 1:
-        return [f"{'Item ' * (not len(result.titles))}{leaders[0]} comes out best, beyond chance."]
-    chances = ", ".join(
+        return [f"{leaders[0][:1].upper()}{leaders[0][1:]} comes out best, beyond chance."]
+    chances = "; ".join(
         f"{name} ({min(chance, 0.99):.0%})"
         for name, chance in zip(leaders, board["top_chance"], strict=False)
     )
@@ -103,11 +107,11 @@ def _misjudged(result: RatingResult) -> list[str]:
     if excess.empty:
         return ["No item's bias differs from the others' beyond chance."]
     sides = [
-        f"{len(own):,} {word}, most of all {names(result, own.index[:1])[0]} (by {abs(own.iloc[0]):.2g})"
+        f"{len(own):,} {word}, most of all {_called(result, own.index[:1])[0]} (by {abs(own.iloc[0]):.2g})"
         for word, own in (("over-rated", excess[excess > 0]), ("under-rated", excess[excess < 0][::-1]))
         if len(own)
     ]
-    return [f"Against the typical item, and beyond chance, the plain figures leave {' and '.join(sides)}."]
+    return [f"Against the typical item, and beyond chance, the plain figures leave {'; and '.join(sides)}."]
 
 
 def bandit_finding(result: Any, table: pd.DataFrame, impact: pd.Series | None) -> list[str]:
@@ -118,6 +122,11 @@ def bandit_finding(result: Any, table: pd.DataFrame, impact: pd.Series | None) -
         finding = ["The log cannot test the gap between least squares and the corrected coefficients."]
     elif result.bias_pvalue < BIAS_LEVEL:
         finding = _gaps(result, table)
+    ways = ["propensities"] * bool(len(result.effective_rows)) + ["instruments"] * bool(
+        result.settings.get("instruments")
+    )
+    what = "the policy's own choices" if len(result.arms) > 1 else "the covariates' link with the noise"
+    finding.insert(0, f"Corrected for {what}, by the {' and the '.join(ways)}.")
     if len(result.weak):
         finding.append(
             f"The log identifies {len(result.weak)} coefficients only weakly: read their intervals, "

@@ -54,6 +54,10 @@ class ClickResult(RatingResult):
 
         return by_row(log, fields, weigh)
 
+    def _typical_bias(self, at: np.ndarray) -> np.ndarray:
+        """Position takes a share of an item's clicks, not a number of them."""
+        return self.estimates[at] * (self.baseline[at].sum() / self.estimates[at].sum() - 1)
+
     def facts(self) -> dict[str, str]:
         curve = self.examination["estimate"]
         shown = curve.iloc[np.unique(np.geomspace(1, len(curve), 6).round().astype(int)) - 1]

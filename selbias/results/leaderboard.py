@@ -1,9 +1,12 @@
 """Which items are best. The best of many estimates is too high, so they are shrunk, and ranks are drawn.
 
-    quality ~ N(μ, τ²),   estimates ~ N(quality, their covariance)
+    quality ~ N(μ, τ²),   estimate = quality + its own error + errors that items share
 
 μ has a flat prior and τ a half-Cauchy one, and each draw takes its own pair from their posterior. On a
 bounded scale, a draw is normal in the arcsine of its place on the scale, as a beta posterior nearly is.
+
+Shared errors are drawn and added, never inferred from how the items lie. Their shape is a function of the
+estimates, so it could explain any spread between items away.
 """
 
 from typing import NamedTuple
@@ -25,55 +28,53 @@ _BORROWED = 50
 class Evidence(NamedTuple):
     estimates: np.ndarray
     variances: np.ndarray
-    """Without the error that all items share."""
-    common_variance: float
-    covariance: np.ndarray | None
-    """The whole of it, if items are few and their errors related."""
+    """Of each item's own error."""
+    factors: np.ndarray
+    """The errors that items share, a column each."""
     counts: np.ndarray
     trials: np.ndarray
     scale: tuple[float, float]
     is_shrunk: bool
 
 
-class _Posterior(NamedTuple):
-    """By draw and item, given that draw's μ and τ."""
-
-    means: np.ndarray
-    errors: np.ndarray
-    noise: np.ndarray
-    """Standard normal."""
-
-
 def standings(evidence: Evidence, top: int, tail: float) -> dict[str, np.ndarray]:
-    count, (lowest, span) = len(evidence.estimates), (evidence.scale[0], np.ptp(evidence.scale))
-    shape, random = (
-        (int(np.clip(_NUMBERS // count, _FEWEST_DRAWS, _MOST_DRAWS)), count),
-        np.random.default_rng(0),
+    count, lowest, span = len(evidence.estimates), evidence.scale[0], np.ptp(evidence.scale)
+    is_counted, random = _NUMBERS // count >= _ENOUGH_TO_COUNT, np.random.default_rng(0)
+    size, z = (
+        min(_NUMBERS // count, _MOST_DRAWS) if is_counted else _FEWEST_DRAWS,
+        float(critical_value(tail)),
     )
-    shape = (_FEWEST_DRAWS, count) if shape[0] < _ENOUGH_TO_COUNT else shape
-    noise, z = random.standard_normal(shape), float(critical_value(tail))
-    if evidence.is_shrunk or count < 2:
-        means, errors = evidence.estimates[None], np.sqrt(evidence.variances)[None]
-    else:
-        means, errors, noise = _shrunk(evidence, noise, random)
+    means, errors = evidence.estimates[None], np.sqrt(evidence.variances)[None]
+    if not evidence.is_shrunk and count > 1:
+        means, errors = _shrunk(evidence, size, random)
     estimates, errors = means.mean(axis=0), errors.clip(1e-12 * (np.abs(means).max() or 1), 1e100)
-    common = evidence.common_variance * (evidence.covariance is None or evidence.is_shrunk)
+    factors = evidence.factors
     if is_bounded := np.isfinite(span):
         places = ((means - lowest) / span).clip(1e-6, 1 - 1e-6)
         # An error holds where it was measured: at the item's own place, or at the typical one.
-        measured_at = places if evidence.is_shrunk and len(evidence.trials) else places.mean()
-        errors = errors / (2 * span * np.sqrt(measured_at * (1 - measured_at)))
-        common /= 4 * span**2 * places.mean() * (1 - places.mean())
+        own, typical = (
+            1 / (2 * span * np.sqrt(at * (1 - at))) for at in (places.mean(axis=0), places.mean())
+        )
+        own = own.clip(max=10 * typical)
+        errors, factors = (
+            errors * (own if evidence.is_shrunk and len(evidence.trials) else typical),
+            factors * own[:, None],
+        )
         means = np.arcsin(np.sqrt((places + (2 * places - 1) * errors.clip(max=0.3) ** 2).clip(0, 1)))
 
-    centres, spreads = means.mean(axis=0), np.sqrt((errors**2).mean(axis=0) + means.var(axis=0))
-    draws = means + errors * noise
-    ranks = (
-        _counted(draws, top, tail)
-        if len(draws) >= _ENOUGH_TO_COUNT
-        else _smoothed(draws, means, errors, centres + z * np.outer([1, 0, -1], spreads), top, z)
-    )
-    ends = centres + z * np.outer([-1, 1], np.sqrt(spreads**2 + common))
+    centres, variances = means.mean(axis=0), (errors**2).mean(axis=0) + means.var(axis=0)
+    noise = random.standard_normal((size, count))
+    if is_counted:
+        shared = random.standard_normal((size, factors.shape[1])) @ factors.T
+        ranks = _counted(means + errors * noise + shared, top, tail)
+    else:
+        uneven = ((factors - factors.mean(axis=0)) ** 2).sum(axis=1)
+        errors, marks = (
+            np.sqrt(errors**2 + uneven),
+            centres + z * np.outer([1, 0, -1], np.sqrt(variances + uneven)),
+        )
+        ranks = _smoothed(means + errors * noise, means, errors, marks, top, z)
+    ends = centres + z * np.outer([-1, 1], np.sqrt(variances + (factors**2).sum(axis=1)))
     if is_bounded:
         ends, estimates = (
             lowest + span * np.sin(ends.clip(0, np.pi / 2)) ** 2,
@@ -85,47 +86,28 @@ def standings(evidence: Evidence, top: int, tail: float) -> dict[str, np.ndarray
     )
 
 
-def _shrunk(evidence: Evidence, noise: np.ndarray, random: np.random.Generator) -> _Posterior:
-    """On the covariance's own axes the errors are independent, and the prior is as it was."""
-    centre, axes = np.median(evidence.estimates), None
-    values, variances, ones = evidence.estimates - centre, _steadied(evidence), np.ones(len(noise.T))
-    scale = np.sqrt(np.median(variances))
-    if evidence.covariance is not None:
-        covariance = evidence.covariance + np.diag(variances - evidence.variances)
-        variances, axes = np.linalg.eigh(covariance)
-        values, variances, ones = values @ axes, variances.clip(1e-6 * scale**2), ones @ axes
-
-    def given(spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each estimate's weight, and μ with its precision."""
-        weights = 1 / (variances + spreads[:, None] ** 2)
-        return weights, weights @ (ones * values) / (precision := weights @ ones**2), precision
-
+def _shrunk(evidence: Evidence, size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """By draw and item, the posterior's mean and standard deviation given that draw's μ and τ."""
+    centre, variances = np.median(evidence.estimates), _steadied(evidence)
+    values, scale = evidence.estimates - centre, np.sqrt(np.median(variances))
     # A coarse grid of log τ finds the posterior, and finer ones resolve it.
     ends = np.log([min(scale, np.ptp(values) or scale) / 100, 30 * max(scale, np.ptp(values))])
     for _ in range(3):
         spreads = np.exp(logs := np.linspace(ends[0], ends[1], _GRID))
-        weights, means, precisions = given(spreads)
+        weights = 1 / (variances + spreads[:, None] ** 2)
+        means = weights @ values / (precisions := weights.sum(axis=1))
         density = (
             np.log(weights).sum(axis=1) - np.log(precisions) - weights @ values**2 + precisions * means**2
         ) / 2
         density += logs - np.log1p((spreads / (_PRIOR_SCALE * scale)) ** 2)
         likely = np.flatnonzero(density > density.max() - 8)
         ends = logs[[max(likely[0] - 1, 0), min(likely[-1] + 1, _GRID - 1)]]
-        if len(likely) > _GRID / 2 or np.ptp(ends) < 0.1:
+        if len(likely) > _GRID / 2 or logs[1] - logs[0] < 0.05:
             break
-    drawn = (
-        special.softmax(density)
-        .cumsum()
-        .searchsorted((np.arange(len(noise)) + 0.5) / len(noise))
-        .clip(max=_GRID - 1)
-    )
-    prior = (means[drawn] + random.standard_normal(len(drawn)) / np.sqrt(precisions[drawn]))[:, None] * ones
+    drawn = special.softmax(density).cumsum().searchsorted((np.arange(size) + 0.5) / size).clip(max=_GRID - 1)
+    prior = (means[drawn] + random.standard_normal(size) / np.sqrt(precisions[drawn]))[:, None]
     kept = spreads[drawn, None] ** 2 * weights[drawn]
-    posterior, left = prior + kept * (values - prior), kept * variances
-    if axes is None:
-        return _Posterior(centre + posterior, np.sqrt(left), noise)
-    errors = np.sqrt(left @ (axes**2).T)
-    return _Posterior(centre + posterior @ axes.T, errors, (np.sqrt(left) * noise) @ axes.T / errors)
+    return centre + prior + kept * (values - prior), np.sqrt(kept * variances)
 
 
 def _steadied(evidence: Evidence) -> np.ndarray:
@@ -138,7 +120,7 @@ def _steadied(evidence: Evidence) -> np.ndarray:
         pull = 1 / min(typical, 1 - typical)
         places = (counts * places + pull * typical) / (counts + pull)
         spreads = span**2 * places * (1 - places)
-        if len(evidence.trials) and not evidence.common_variance:
+        if len(evidence.trials) and not evidence.factors.size:
             variances = spreads / evidence.trials
     weights = counts.clip(max=_BORROWED) * (variances < 1e100) + 1e-200
     pooled = np.average(variances * counts, weights=weights) / np.average(spreads, weights=weights)

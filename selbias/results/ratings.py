@@ -18,7 +18,6 @@ from selbias.results.leaderboard import Evidence, standings
 from selbias.results.reweighting import Reweighting
 from selbias.results.shared_errors import SharedErrors
 
-_ITEMS_WITH_COVARIANCE = 300
 # With fewer items, the graded model's prior is so wide that it shrinks next to nothing.
 _ITEMS_THAT_SHRINK = 30
 # An error variance this share of the items' own moves an estimate as large a share of the way to the others.
@@ -93,7 +92,7 @@ class RatingResult(Result):
         tail_of(false_discovery_rate)
         at, bias = np.flatnonzero(self._is_settled), self.baseline - self.estimates
         at = at[(self.bias_errors[at] > 0) & np.isfinite(bias[at])]
-        excess = bias[at] - (bias[at].mean() if len(at) else 0)
+        excess = bias[at] - (self._typical_bias(at) if len(at) else 0)
         errors = np.sqrt(self.bias_errors[at] ** 2 + (self.bias_errors[at] ** 2).sum() / max(len(at), 1) ** 2)
         pvalues = 2 * special.stdtr(self.dof[at].clip(1e-9, 1e9), -np.abs(excess) / errors)
         in_order = np.sort(pvalues)
@@ -125,18 +124,13 @@ class RatingResult(Result):
         return (variances < _LITTLE_SHRINKAGE * (self.estimates.var() + variances.mean())) & (self.counts > 9)
 
     def _evidence(self) -> Evidence:
-        variances, common, covariance = self.errors**2, 0.0, None
-        if self.shared is not None and self.shared.loadings.size and np.isfinite(variances).all():
-            count = len(variances)
-            common = float(
-                np.clip(self.shared.sums().sum() / max(count * (count - 1), 1), 0, variances.min())
-            )
-            variances = np.maximum(
-                variances - 2 * self.shared.sums() / max(count - 1, 1) + common, variances / 100
-            )
-            covariance = self.cov.to_numpy() if count <= _ITEMS_WITH_COVARIANCE else None
-        known = self.counts, self.trials, self.scale, self._is_shrunk
-        return Evidence(self.estimates, variances, common, covariance, *known)
+        variances, factors = (self.shared or SharedErrors.none(len(self.items))).split(self.errors**2)
+        return Evidence(
+            self.estimates, variances, factors, self.counts, self.trials, self.scale, self._is_shrunk
+        )
+
+    def _typical_bias(self, at: np.ndarray) -> np.ndarray | float:
+        return float((self.baseline - self.estimates)[at].mean())
 
     @property
     def _shared(self) -> SharedErrors:

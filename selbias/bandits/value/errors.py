@@ -21,18 +21,16 @@ _OVERLAP = "overlap"
 def judged(sums: dict[str, Any], log: BanditLog, tail: float) -> dict[str, Any]:
     """The fields of a `PolicyValue`. Arrays run over the value and the gain."""
     totals = ScoreSums(*sums["totals"])
-    count, (total, squares, fourths) = (
-        totals.rows,
-        np.maximum([totals.weights, totals.weight_squares, totals.weight_fourths], 1e-50),
+    total, squares, fourths = np.maximum(
+        [totals.weights, totals.weight_squares, totals.weight_fourths], 1e-50
     )
+    count = totals.rows
     means = np.array([totals.score, totals.gain]) / count
     unseen = max(totals.least_squares / squares, 1) if total > 1e-50 else 1.0
     unseen = unseen if unseen > RATIO_THAT_MATTERS else 1.0
     effective = total**2 / squares / unseen if total > 1e-50 else 0.0
-    sandwich, cluster_dof = (
-        (np.array([totals.score_squares, totals.gain_squares]) - count * means**2).clip(0),
-        np.inf,
-    )
+    sandwich = (np.array([totals.score_squares, totals.gain_squares]) - count * means**2).clip(0)
+    cluster_dof = np.inf
     if log.clusters:
         sandwich, by_cluster = _clustered(sums["clusters"], log.cluster_counts, means)
         cluster_dof = float(dof_of_clusters(squares**2 / max(by_cluster, 1e-100)))
@@ -62,12 +60,10 @@ def judged(sums: dict[str, Any], log: BanditLog, tail: float) -> dict[str, Any]:
     reach = np.tile(critical_value(tail, dofs), (2, 1))
     if log.reward_grades.is_binary:
         trials = rate_trials(rate, rows, shocks[0] / span**2, dofs[:1])
-        lean = (
-            span
-            * np.abs(np.array(rate_interval(rate, trials, tail, np.array([totals.agreeing]))) - rate)
-            / errors[0]
-            / reach[0, 0]
+        margins = span * np.abs(
+            np.array(rate_interval(rate, trials, tail, np.array([totals.agreeing]))) - rate
         )
+        lean = margins / errors[0] / reach[0, 0]
         reach *= 1 + (lean - 1) * np.array([1, in_gain])
 
     logged, value = log.reward_mean + means[0] - means[1], np.clip(value, lowest, highest)
