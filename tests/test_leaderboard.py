@@ -73,11 +73,15 @@ def test_an_error_that_all_items_share_widens_their_estimates_and_not_their_rank
 
 
 def test_shared_errors_that_follow_the_estimates_do_not_explain_their_spread_away():
-    for run in (sb.simulate.orders(100, 60_000, seed=seed) for seed in range(5)):
+    # In one log the shared error may stretch or squeeze the estimates, so shrinking only gains on average.
+    squares = []
+    for run in (sb.simulate.orders(100, 60_000, seed=seed) for seed in range(20)):
         result = sb.ResponseDebiaser().fit(run.log)
         board = result.leaderboard().assign(truth=run.truth, params=result.params)
-        assert board.eval("estimate - truth").std() < 1.1 * board.eval("params - truth").std()
-        assert board["truth"][:10].mean() > run.truth.nlargest(10).mean() - 0.1
+        squares.append([board.eval(f"{column} - truth").var() for column in ("estimate", "params")])
+        assert board["truth"].iloc[:10].mean() > run.truth.nlargest(10).mean() - 0.1
+    shrunk, unshrunk = np.mean(squares, axis=0)
+    assert shrunk < unshrunk
 
 
 def test_one_item_and_items_with_no_spread_have_a_leaderboard():
