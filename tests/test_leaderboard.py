@@ -152,3 +152,12 @@ def test_labels_that_differ_stay_distinct_at_any_length():
 )
 def test_each_estimator_gets_the_figure_that_explains_it(log, caption):
     assert caption in sb.report.result_page(sb.analyze(log()))
+
+
+@pytest.mark.parametrize("estimator", [sb.NaiveMean(), sb.CrossedEffectsEstimator()])
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_few_ratings_at_the_end_of_the_scale_are_not_certain(estimator, count):
+    ratings = [4, 5] * 60 + [2, 3] * 60 + [5] * count
+    log = pd.DataFrame({"item": ["a"] * 120 + ["b"] * 120 + ["lucky"] * count, "rating": ratings})
+    lucky = estimator.fit(log.assign(user=log.index % 203)).leaderboard(1).loc["lucky"]
+    assert lucky["rank_upper"] > 1 and lucky["lower"] < 4.5 and lucky["upper"] <= 5

@@ -49,15 +49,18 @@ def standings(evidence: Evidence, top: int, tail: float) -> dict[str, np.ndarray
         means, errors = _shrunk(evidence, size, random)
     estimates, errors = means.mean(axis=0), errors.clip(1e-12 * (np.abs(means).max() or 1), 1e100)
     factors = evidence.factors
-    if is_bounded := np.isfinite(span):
-        places = ((means - lowest) / span).clip(1e-6, 1 - 1e-6)
+    # An estimator that shrinks and counts no trials has a normal posterior, also at the scale's ends.
+    if is_bent := np.isfinite(span) and (len(evidence.trials) or not evidence.is_shrunk):
+        # A lucky item lies at an end, but a posterior on the scale is centred at least its error away.
+        margins = 1e-6 if len(evidence.trials) else (errors / span).clip(1e-6, 0.5)
+        places = ((means - lowest) / span).clip(margins, 1 - margins)
         # An error holds where it was measured: at the item's own place, or at the typical one.
         own, typical = (
             1 / (2 * span * np.sqrt(at * (1 - at))) for at in (places.mean(axis=0), places.mean())
         )
         own = own.clip(max=10 * typical)
         errors, factors = (
-            errors * (own if evidence.is_shrunk and len(evidence.trials) else typical),
+            errors * (own if evidence.is_shrunk else typical),
             factors * own[:, None],
         )
         means = np.arcsin(np.sqrt((places + (2 * places - 1) * errors.clip(max=0.3) ** 2).clip(0, 1)))
@@ -75,11 +78,9 @@ def standings(evidence: Evidence, top: int, tail: float) -> dict[str, np.ndarray
         )
         ranks = _smoothed(means + errors * noise, means, errors, marks, top, z)
     ends = centres + z * np.outer([-1, 1], np.sqrt(variances + (factors**2).sum(axis=1)))
-    if is_bounded:
-        ends, estimates = (
-            lowest + span * np.sin(ends.clip(0, np.pi / 2)) ** 2,
-            estimates.clip(*evidence.scale),
-        )
+    if is_bent:
+        ends = lowest + span * np.sin(ends.clip(0, np.pi / 2)) ** 2
+    ends, estimates = ends.clip(*evidence.scale), estimates.clip(*evidence.scale)
     figures = estimates, np.minimum(ends[0], estimates), np.maximum(ends[1], estimates), *ranks
     return dict(
         zip(("estimate", "lower", "upper", "rank_lower", "rank_upper", "top_chance"), figures, strict=True)
