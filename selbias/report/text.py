@@ -143,7 +143,7 @@ def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = No
 
 
 def _leaders(result: RatingResult, board: pd.DataFrame) -> Table:
-    shown, top = board[:10], top_of(result)
+    shown, top = board.iloc[:10], top_of(result)
     ranks = zip(shown["rank_lower"], shown["rank_upper"], strict=True)
     table = shown[["estimate", "lower", "upper"]].assign(
         rank=[f"{best:,}" + f" to {worst:,}" * (worst > best) for best, worst in ranks],
