@@ -77,12 +77,12 @@ class PositionDebiaser(Estimator[ClickResult]):
         clusters = fit.log.clusters
         dof, size = np.full(len(counts), clusters - 1.0), len(fit.knots)
         left = [check for check in (*on_ranker, rivalry) if check.status == "warn"]
-        is_shuffled = fit.log.shuffled is not None and bool(fit.log.shuffled.all())
+        uses_score = fit.log is shown and shown.score is not None and not shown.is_all_shuffled
         result = ClickResult(
             estimator="PositionDebiaser",
             estimand=_ESTIMAND,
             caveat=" ".join(check.message for check in left),
-            assumes=_ASSUMES + _BY_SCORE * (fit.log is shown and not is_shuffled and shown.score is not None),
+            assumes=_ASSUMES + _BY_SCORE * uses_score,
             items=shown.items,
             estimates=rates.values,
             errors=np.sqrt(variances),
@@ -132,7 +132,7 @@ class PositionDebiaser(Estimator[ClickResult]):
 
 def _curve(log: Impressions) -> tuple[ClickFit, list[Check]]:
     """The fit to all rows if that can be trusted, and otherwise the one to the shuffled visits."""
-    if log.shuffled is not None and log.shuffled.all():
+    if log.is_all_shuffled:
         return ClickFit.of(log), []
     mixed = None if log.shuffled is None else log.only(log.shuffled)
     alone = ClickFit.of(mixed) if mixed is not None and mixed.clicked.sum() >= _FEWEST_CLICKS else None

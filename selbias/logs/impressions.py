@@ -36,6 +36,10 @@ class Impressions:
     def clusters(self) -> int:
         return int(np.count_nonzero(np.bincount(self.cluster)))
 
+    @property
+    def is_all_shuffled(self) -> bool:
+        return self.shuffled is not None and bool(self.shuffled.all())
+
     def only(self, rows: np.ndarray) -> "Impressions":
         """With all the items and positions."""
         names = "item", "place", "clicked", "score", "shuffled", "visit", "cluster"

@@ -61,11 +61,10 @@ def as_needed(
     """`sizes` and the rewards' `totals` are by group. `events` counts rewards not 0, or not 1 if fewer."""
     arms, rows = len(learner.slots), int(sizes.sum())
     statistic, dof = _slopes_differ(learner, rows)
-    if events >= _EVENTS_PER_DOF * dof > 0 and (share := 2 - statistic / special.chdtri(dof, _DIFFERENT)) < 1:
-        if share <= 0:
-            return fixed(0.0, arms, rows)
-    else:
-        share = 1.0
+    is_testable = events >= _EVENTS_PER_DOF * dof > 0
+    share = min(1.0, 2 - statistic / special.chdtri(dof, _DIFFERENT)) if is_testable else 1.0
+    if share <= 0:
+        return fixed(0.0, arms, rows)
     floor = np.clip(opening / 2 / max(rows, 1), _FLOOR, 1)
     chances = floor / arms + (1 - floor) * _chances_of_best(learner, sizes[arms:], totals[arms:])
     return Exploration(float(share), chances, next_review(rows))

@@ -47,16 +47,20 @@ class SharedErrors:
             return variances, np.empty((len(variances), 0))
         if self.loadings.shape[1] < len(variances):
             axes, root = np.linalg.qr(self.loadings)
-            values, vectors = np.linalg.eigh(root @ self.core @ root.T)
-            factors = axes @ vectors[:, values > 0] * np.sqrt(values[values > 0])
+            factors = axes @ _factors(root @ self.core @ root.T)
             return np.maximum(variances - (factors**2).sum(axis=1), variances / 1e6), factors
         # The core then holds own errors too. Those are what the other items' errors cannot predict.
         covariance = self.between(slice(None), slice(None))
         np.fill_diagonal(covariance, variances)
         own = (1 / np.linalg.pinv(covariance, hermitian=True).diagonal()).clip(variances / 1e6, variances)
-        values, vectors = np.linalg.eigh(covariance - np.diag(own))
-        return own, vectors[:, values > 0] * np.sqrt(values[values > 0])
+        return own, _factors(covariance - np.diag(own))
 
     def sums(self) -> np.ndarray:
         """Each item's covariances with all the others."""
         return (self.loadings @ self.core * (self.loadings.sum(axis=0) - self.loadings)).sum(axis=1)
+
+
+def _factors(covariance: np.ndarray) -> np.ndarray:
+    """Independent errors, a column each, that make up its positive part."""
+    values, vectors = np.linalg.eigh(covariance)
+    return vectors[:, values > 0] * np.sqrt(values[values > 0])
