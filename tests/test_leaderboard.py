@@ -1,9 +1,12 @@
 """The leaderboard, and what the report says of it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import market
+from scipy import stats
 from typer.testing import CliRunner
 
 import selbias as sb
@@ -23,7 +26,7 @@ def long_tail(seed, items, cuts=ordinary.STARS):
 
 
 @pytest.mark.parametrize(
-    ("items", "logs", "cuts"), [(600, 12, ordinary.STARS), (600, 12, None), (6000, 3, ordinary.STARS)]
+    ("items", "logs", "cuts"), [(600, 12, ordinary.STARS), (600, 12, None), (6000, 8, ordinary.STARS)]
 )
 def test_on_a_long_tail_the_top_is_as_good_as_a_bayesian_averages_and_the_chances_are_right(
     items, logs, cuts
@@ -48,19 +51,67 @@ def test_on_a_long_tail_the_top_is_as_good_as_a_bayesian_averages_and_the_chance
 
 
 @pytest.mark.parametrize("items", [3, 8])
-def test_the_winner_of_a_few_close_items_loses_its_luck(items):
+@pytest.mark.parametrize("spread", [0.5, 2])
+def test_the_winner_of_a_few_items_loses_its_luck_and_no_more(items, spread):
+    # With errors of 1, an item's expected quality is a known share of its estimate. Even quantiles of the
+    # estimates' scatter then give the winner's bias with no simulation.
+    kept, shape = spread**2 / (1 + spread**2), np.linspace(-1, 1, items)
+    fit = sb.NaiveMean().fit(
+        pd.DataFrame({"item": np.arange(items).repeat(2), "rating": [0.5, 2.51] * items})
+    )
     misses = []
-    for seed in range(250):
-        random = np.random.default_rng(seed)
-        truth = random.normal(0, 0.1, items)
-        log = pd.DataFrame({"item": np.arange(items).repeat(100), "rating": random.normal(truth.repeat(100))})
-        result = sb.NaiveMean().fit(log)
-        winner = result.leaderboard(1).iloc[0]
-        misses.append(
-            [winner["estimate"] - truth[winner.name], result.params.max() - truth[result.params.idxmax()]]
-        )
+    for scatter in stats.chi.ppf((np.arange(60) + 0.5) / 60, items - 1) * np.hypot(1, spread):
+        estimates = scatter * shape / np.linalg.norm(shape)
+        board = replace(fit, estimates=estimates, errors=np.ones(items)).leaderboard(1)
+        assert board.index[0] == items - 1
+        misses.append(np.array([board["estimate"].iloc[0], estimates[-1]]) - kept * estimates[-1])
     ours, naive = np.mean(misses, axis=0)
     assert abs(ours) < naive / 4
+
+
+@pytest.mark.parametrize("estimator", [sb.NaiveMean(), sb.CrossedEffectsEstimator()])
+def test_thin_items_are_not_put_above_a_ceiling_that_the_others_show(estimator):
+    misses = []
+    for seed in range(6):
+        random = np.random.default_rng(seed)
+        truth, item = pd.Series(-random.gamma(2, 0.3, 1000)), np.arange(1000).repeat([3, 10, 30, 60] * 250)
+        log = pd.DataFrame({"item": item, "user": random.integers(2000, size=len(item))})
+        board = estimator.fit(log.assign(rating=random.normal(truth[item]))).leaderboard(20).head(20)
+        misses.append((board["estimate"] - truth).mean())
+    # A normal prior puts these leaders 0.2 too high.
+    assert abs(np.mean(misses)) < 0.06
+
+
+@pytest.mark.parametrize(("ratings", "noise"), [(1, 0.01), (1, 100), (10, 0.001)])
+def test_intervals_hold_for_single_ratings_and_for_precise_items_in_clumps(ratings, noise):
+    random, item = np.random.default_rng(0), np.arange(1500).repeat(ratings)
+    truth = pd.Series(random.normal(size=1500) if ratings == 1 else random.choice([0.0, 7, 50], 1500))
+    log = pd.DataFrame({"item": item, "rating": random.normal(truth[item], noise)})
+    board = sb.NaiveMean().fit(log).leaderboard().assign(truth=truth)
+    assert 0.93 <= board.eval("lower <= truth <= upper").mean() <= 0.97
+
+
+def test_thin_items_are_drawn_toward_other_thin_items():
+    random, counts = np.random.default_rng(0), np.array([2, 50] * 400)
+    truth = pd.Series(random.normal(counts > 2, 0.4))
+    item = np.arange(800).repeat(counts)
+    board = (
+        sb.NaiveMean().fit(pd.DataFrame({"item": item, "rating": random.normal(truth[item])})).leaderboard()
+    )
+    assert abs((board["estimate"] - truth)[counts == 2].mean()) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_catalogue_gets_an_ordered_board_whose_chances_add_up(seed):
+    random = np.random.default_rng(seed)
+    items, top = random.choice([2, 15, 150, 700, 6000]), random.choice([1, 10, 200])
+    item = np.arange(items).repeat(random.integers(1, random.choice([4, 80]), items))
+    values = random.normal(random.standard_cauchy(items)[item] * random.choice([0, 0.1, 10]))
+    rating = [values + 1e7, values > 2.5, values.round().clip(-2, 2) + 3][seed % 3]
+    board = sb.NaiveMean(missing=[]).fit(pd.DataFrame({"item": item, "rating": rating})).leaderboard(top)
+    assert board.eval("lower <= estimate <= upper and 1 <= rank_lower <= rank_upper <= @items").all()
+    assert board["top_chance"].between(0, 1).all() and np.isfinite(board["upper"]).all()
+    assert board["top_chance"].sum() == pytest.approx(min(top, items), rel=0.01)
 
 
 def test_an_error_that_all_items_share_widens_their_estimates_and_not_their_ranks():
