@@ -82,6 +82,12 @@ def test_many_thin_items_do_not_flatten_the_correction(settings):
     assert abs(found["bias"]) < 0.2 and found["coverage"] > 0.9
 
 
+def test_a_few_items_with_unrated_choices_are_not_corrected_too_far():
+    draw = partial(ordinary.shelves, cuts=STARS, items=25, visits=8000, response=KEEN)
+    found = overall(draw, sb.ChoiceDebiaser(), 30)
+    assert abs(found["bias"]) < 0.07
+
+
 def test_slates_correct_for_who_rates_and_say_what_that_assumes():
     run = ordinary.shelves(0, STARS, visits=30_000, response=KEEN)
     result = sb.ChoiceDebiaser().fit(run.log)

@@ -101,4 +101,7 @@ def _with_spreads(old: GradedFit, spreads: np.ndarray) -> GradedFit:
     place = np.arange(len(item)) - (sizes.cumsum() - sizes)[item]
     signs = _SIGNS[place % 4] * (place < sizes[item] // 2 * 2)[:, None]
     blur = (np.linalg.cholesky(fit.own_covariance)[item] @ signs[..., None])[..., 0]
+    # That pull is only as strong as the items' own part in the prior's spread, so the cure must be no more.
+    squares = (fit.own**2).sum(axis=0)
+    blur *= np.sqrt(squares / (squares + 2 * _FIRST_SPREADS**2))
     return replace(fit, outcomes=replace(old.outcomes, blur=blur))
