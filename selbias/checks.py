@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from scipy import special
 
-from selbias.errors import AssumptionError
+from selbias.errors import AssumptionError, counted
 
 # Only a check that could have gone the other way may pass. "untested" is an assumption on which this log
 # is silent, and "info" is a fact about the fit that tests nothing.
@@ -33,16 +33,25 @@ class Check(NamedTuple):
 
 
 def judge(
-    name: str, statistic: float, pvalue: float, matters: bool, fine: str, problem: str, *, powered: bool
+    name: str,
+    statistic: float,
+    pvalue: float,
+    matters: bool,
+    fine: str,
+    problem: str,
+    *,
+    powered: bool,
+    at_worst: Status = "fail",
 ) -> Check:
     """Fail a departure only when it is both significant and large enough to matter.
 
-    `powered` says whether a gross departure would have failed. If not, finding none is no pass.
+    `powered` says whether a gross departure would have failed. If not, finding none is no pass. A fit that
+    allows for the departure, or says what it leaves uncorrected, is `at_worst` a warning.
     """
     status: Status = "pass"
     message = fine
     if matters and pvalue < WARN_LEVEL:
-        status, message = "fail" if pvalue < FAIL_LEVEL else "warn", problem
+        status, message = at_worst if pvalue < FAIL_LEVEL else "warn", problem
     elif not powered:
         status, message = "untested", TOO_LITTLE
     return Check(name, status, float(statistic), float(pvalue), message)
@@ -84,9 +93,18 @@ def check_converged(converged: bool, what: str, advice: str) -> list[Check]:
     return [] if converged else [note("convergence", "fail", message)]
 
 
+def check_rated(unrated: int) -> list[Check]:
+    message = f"There is no estimate for {counted(unrated, 'item')} that nobody rated."
+    return [note("unrated items", "warn", message, unrated)] if unrated else []
+
+
 def gaps_caveat(share: float, cause: str, effect: str) -> str:
     caveat = f"{cause} is not corrected: {share:.0%} of {effect}, and may differ from the rest."
     return caveat if share > FEW_GAPS else ""
+
+
+def incomplete_caveat(share: float) -> str:
+    return gaps_caveat(share, "Whatever left rows incomplete", "rows were left out")
 
 
 def refuse_failures(checks: Iterable[Check], estimator: str) -> None:

@@ -22,6 +22,11 @@ def require_one_of(setting: str, value: object, allowed: Iterable[object]) -> No
         raise ValueError(f"{setting} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 item" or "1,200 items"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def listing(values: Iterable[object], most: int = 5) -> str:
     """The first few values, for a message."""
     values = list(values)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from selbias.checks import gaps_caveat, refuse_failures
+from selbias.checks import incomplete_caveat, refuse_failures
 from selbias.logs.columns import Field
 from selbias.logs.sources import Log, Source
 from selbias.results import Result
@@ -32,7 +32,7 @@ class Estimator(ABC, Generic[Fitted]):
 
     def _checked(self, result: Fitted) -> Fitted:
         """The last step of every fit."""
-        if caveat := gaps_caveat(result.dropped_share, "Whatever left rows incomplete", "rows were left out"):
+        if caveat := incomplete_caveat(result.dropped_share):
             result = replace(result, caveat=f"{result.caveat} {caveat}".strip())
         if self.strict:
             refuse_failures(result.findings, result.estimator)

@@ -109,8 +109,8 @@ def test_simulate_and_study_write_their_files(tmp_path):
 
 def test_importing_the_command_loads_no_heavy_library():
     script = (
-        "import sys, selbias.cli; print([name for name in ('numpy', "
-        "'pandas', 'numba') if name in sys.modules])"
+        "import sys, selbias.cli; print([name for name in ('numpy', 'pandas', 'numba') if name in "
+        "sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 

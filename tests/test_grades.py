@@ -83,16 +83,21 @@ def test_many_thin_items_do_not_flatten_the_correction(settings):
 
 
 def test_a_few_items_with_unrated_choices_are_not_corrected_too_far():
-    draw = partial(ordinary.shelves, cuts=STARS, items=25, visits=8000, response=KEEN)
-    found = overall(draw, sb.ChoiceDebiaser(), 30)
-    assert abs(found["bias"]) < 0.07
+    runs = [ordinary.shelves(seed, STARS, items=25, visits=8000, response=KEEN) for seed in range(30)]
+    results = [sb.ChoiceDebiaser(strict=False).fit(run.log) for run in runs]
+    misses = [(result.params - run.truth).mean() for result, run in zip(results, runs, strict=True)]
+    assert abs(np.mean(misses)) < 0.07
+    np.testing.assert_allclose(
+        np.median([result.response_rates for result in results], axis=0), KEEN, rtol=0.3
+    )
 
 
 def test_slates_correct_for_who_rates_and_say_what_that_assumes():
     run = ordinary.shelves(0, STARS, visits=30_000, response=KEEN)
     result = sb.ChoiceDebiaser().fit(run.log)
     assert abs((result.params - run.truth).mean()) < 0.2 < 1 < (result.naive - run.truth).mean()
-    np.testing.assert_allclose(result.response_rates, KEEN, rtol=0.4)
+    # One log holds too few of the lowest grade to show its rate. The test above takes thirty.
+    np.testing.assert_allclose(result.response_rates.iloc[1:], KEEN[1:], rtol=0.3)
     assert "bothers" not in result.caveat and "depend on their grade" in result.assumes
     assert "bothers to rate is not corrected" in sb.ChoiceDebiaser(scale="continuous").fit(run.log).caveat
 
@@ -161,10 +166,8 @@ def test_thumbs_near_an_end_stay_on_the_scale_and_cover(rate):
     held = []
     for seed in range(150):
         random = np.random.default_rng(seed)
-        truth, item = (
-            special.expit(random.normal(special.logit(rate), 0.5, 30)),
-            random.random((1000, 30)).argsort()[:, :10],
-        )
+        truth = special.expit(random.normal(special.logit(rate), 0.5, 30))
+        item = random.random((1000, 30)).argsort()[:, :10]
         log = pd.DataFrame({"user": np.arange(10_000) // 10, "item": item.ravel()})
         log["rating"] = random.binomial(1, truth[log["item"]])
         tables = [

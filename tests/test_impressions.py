@@ -135,11 +135,9 @@ def test_assigned_ratings_fix_a_level_that_the_model_gets_wrong():
 
 
 def test_the_chance_of_a_choice_under_skimming_and_uneven_spreads_is_its_integral():
-    index, spreads, stops = (
-        np.array([0.3, -0.2, 0.8, 0.1]),
-        np.array([1.3, 0.8, 1.0, 0.7]),
-        np.array([0.3, 0.2, 0.4, 0.5]),
-    )
+    index = np.array([0.3, -0.2, 0.8, 0.1])
+    spreads = np.array([1.3, 0.8, 1.0, 0.7])
+    stops = np.array([0.3, 0.2, 0.4, 0.5])
     depths, ends = np.array([2, 1, 0, 3], np.int32), np.array([0.3, 0.7 * 0.2, 0.56 * 0.4, 0.56 * 0.6])
 
     def density(x, power):

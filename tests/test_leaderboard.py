@@ -1,5 +1,6 @@
 """The leaderboard, and what the report says of it."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -17,10 +18,8 @@ from selbias.report.labels import labels
 
 def long_tail(seed, items, cuts=ordinary.STARS):
     random = np.random.default_rng(seed)
-    quality, item = (
-        random.normal(0.3, 0.45, items),
-        np.arange(items).repeat(random.zipf(1.5, items).clip(1, 300)),
-    )
+    quality = random.normal(0.3, 0.45, items)
+    item = np.arange(items).repeat(random.zipf(1.5, items).clip(1, 300))
     log = pd.DataFrame({"item": item, "rating": ordinary.graded(random.normal(quality[item]), cuts)})
     return ordinary.Run(log, ordinary.mean_grade(quality, 1, cuts))
 
@@ -117,7 +116,7 @@ def test_any_catalogue_gets_an_ordered_board_whose_chances_add_up(seed):
 def test_an_error_that_all_items_share_widens_their_estimates_and_not_their_ranks():
     result = sb.BernoulliDebiaser().fit(market(items=6, visits=20_000).log)
     shared = result.shared + type(result.shared).of(np.full(6, 5.0))
-    loose = type(result)(**vars(result) | {"errors": np.hypot(result.errors, 5), "shared": shared})
+    loose = replace(result, errors=np.hypot(result.errors, 5), shared=shared)
     board, wider = result.leaderboard(2), loose.leaderboard(2)
     np.testing.assert_allclose(wider["top_chance"], board["top_chance"], atol=0.05)
     assert (wider["upper"] - wider["lower"] > 15).all() and board.index.tolist() == list(range(6))
@@ -133,6 +132,14 @@ def test_shared_errors_that_follow_the_estimates_do_not_explain_their_spread_awa
         assert board["truth"].iloc[:10].mean() > run.truth.nlargest(10).mean() - 0.1
     shrunk, unshrunk = np.mean(squares, axis=0)
     assert shrunk < unshrunk
+
+
+def test_changing_a_leaderboard_leaves_the_next_and_the_pickle_alone():
+    result = sb.NaiveMean().fit(market().log)
+    first = result.leaderboard()
+    kept, first.iloc[:] = first.copy(), 0
+    for same in (result, pickle.loads(pickle.dumps(result))):
+        pd.testing.assert_frame_equal(same.leaderboard(), kept)
 
 
 def test_one_item_and_items_with_no_spread_have_a_leaderboard():

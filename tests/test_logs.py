@@ -90,10 +90,8 @@ def test_bad_bandit_logs_name_the_cause(settings, columns, message):
 
 
 def test_a_missing_reward_or_cluster_drops_the_whole_row():
-    log, estimator = (
-        bandit().log.assign(shop=np.arange(3000.0) % 150 / 4),
-        sb.Joint2SLS(**COLUMNS, cluster="shop"),
-    )
+    log = bandit().log.assign(shop=np.arange(3000.0) % 150 / 4)
+    estimator = sb.Joint2SLS(**COLUMNS, cluster="shop")
     log.loc[0, "reward"] = log.loc[1, "shop"] = np.nan
     assert estimator.fit(log).dropped == {"missing reward": 1, "missing shop": 1}
     assert_same(estimator.fit(log), estimator.fit(log[2:]))

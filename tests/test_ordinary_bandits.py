@@ -284,10 +284,8 @@ def test_basis_forbids_or_forces_the_splines():
 
 @pytest.mark.parametrize("constant", [True, False])
 def test_a_policy_with_categories_gives_the_batch_fit_and_resumes(constant, tmp_path):
-    log, settings = (
-        in_towns(rows=1500),
-        COLUMNS | {"exog": ["town", "x"], "constant": constant, "basis": "given"},
-    )
+    log = in_towns(rows=1500)
+    settings = COLUMNS | {"exog": ["town", "x"], "constant": constant, "basis": "given"}
     policy = sb.IVGreedy([0, 1], **settings, categories={"town": [0, 1, 2]})
     for row in log.to_dict("records"):
         policy.update(row, row["arm"], row["reward"], randomized=True)

@@ -136,10 +136,8 @@ def test_a_new_arm_is_explored_and_then_played_where_it_is_best(learner, age, tm
 @pytest.mark.parametrize("column", ["reward", "d"])
 def test_one_absurd_row_is_refused_or_left_out(column):
     log = serve(sb.IVGreedy(["A", "B"], **COLUMNS, seed=0), visitors(0, 600))
-    spoilt, policy = (
-        log.assign(**{column: log[column].mask(log.index == 0, 1e12)}),
-        sb.IVGreedy(["A", "B"], **COLUMNS),
-    )
+    spoilt = log.assign(**{column: log[column].mask(log.index == 0, 1e12)})
+    policy = sb.IVGreedy(["A", "B"], **COLUMNS)
     with pytest.raises(sb.LogError, match=f"'{column}' is 1e\\+12"):
         policy.update_many(spoilt)
     with pytest.warns(UserWarning, match="left out 1 of its first rows"):
@@ -157,11 +155,9 @@ def test_one_absurd_row_is_refused_or_left_out(column):
 def test_on_rare_clicks_it_leaves_a_dead_arm_and_shows_no_warning():
     rates, regrets = np.array([0, 0.015, 0.02, 0.025, 0.03]), []
     for seed in range(6):
-        policy, random, arms = (
-            sb.IVGreedy(range(5), **COLUMNS, seed=seed),
-            np.random.default_rng(seed + 50),
-            [],
-        )
+        policy = sb.IVGreedy(range(5), **COLUMNS, seed=seed)
+        random = np.random.default_rng(seed + 50)
+        arms = []
         for row in visitors(seed, 8000).to_dict("records"):
             arms.append(policy.choose(row))
             policy.update(row, arms[-1], random.random() < rates[arms[-1]])

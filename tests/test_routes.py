@@ -107,10 +107,8 @@ def typed(cells):
 
 def routes(columns, folder):
     rows = list(zip(*columns.values(), strict=True))
-    frame, table = (
-        pd.DataFrame(columns, dtype=object),
-        pa.table({name: typed(own) for name, own in columns.items()}),
-    )
+    frame = pd.DataFrame(columns, dtype=object)
+    table = pa.table({name: typed(own) for name, own in columns.items()})
     with open(folder / "log.csv", "w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([list(columns), *rows])
     (folder / "log.jsonl").write_text(

@@ -1,1 +1,1 @@
-"""Estimators of each arm's coefficients, the cross-products behind them, and the online policy."""
+"""Estimators of each arm's coefficients, and the value of a policy."""

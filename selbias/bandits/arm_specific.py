@@ -8,6 +8,7 @@ import numpy as np
 from selbias.bandits.base import InstrumentedEstimator
 from selbias.bandits.iv.arm_check import check_arms
 from selbias.bandits.iv.by_arm import fit_by_arm
+from selbias.bandits.iv.checks import STRONGER_INSTRUMENT
 from selbias.bandits.iv.design import Model
 from selbias.bandits.iv.identify import sparing_small_arms
 from selbias.bandits.iv.inference import two_stage_result
@@ -16,8 +17,6 @@ from selbias.bandits.result import BanditResult
 from selbias.bandits.weights import check_weights, of_weights, weighted_sums
 from selbias.logs.bandit import BanditLog
 from selbias.logs.sources import Log
-
-_ADVICE = "Add an instrument that moves the endogenous covariates, or collect more rows."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,4 +50,4 @@ class ArmSpecific2SLS(InstrumentedEstimator):
 
     def _estimate(self, log: BanditLog, model: Model) -> Fit:
         sums = weighted_sums(log, model, self.cov_type, self.engine)
-        return fit_by_arm(sums, sums.design.first(sums.design.given), _ADVICE)
+        return fit_by_arm(sums, sums.design.first(sums.design.given), STRONGER_INSTRUMENT)

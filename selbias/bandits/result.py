@@ -12,12 +12,12 @@ from scipy import linalg
 
 from selbias import limits
 from selbias.bandits import impact
+from selbias.bandits.arm_rewards import ArmRewards, moves_along
 from selbias.errors import AssumptionError, listing
 from selbias.intervals import agree, blend, confidence_set, critical_value, tail_of
-from selbias.logs.columns import Field
 from selbias.logs.columns.labels import to_index
 from selbias.logs.reader import Reader, read_whole
-from selbias.logs.rows import Rows, require_rows
+from selbias.logs.rows import require_rows
 from selbias.logs.sources import Log, Source, open_log
 from selbias.logs.sums import add
 from selbias.logs.terms import Variable, distinct_names, positions_among, term_names
@@ -61,12 +61,12 @@ class BanditResult(Result):
 
     @property
     def index(self) -> pd.Index:
-        terms = pd.Index(term_names(self.constant, self._variables), name="term")
+        terms = pd.Index(term_names(self.constant, self._rewards.variables), name="term")
         if self.arms == [None]:
             return terms
         # Arms keep their order, which MultiIndex.from_product would sort or refuse.
         arms, (codes, levels) = self._arm_index()[np.isnan(self.known)], terms.factorize(sort=True)
-        own, shared = np.split(codes, [self._own_terms])
+        own, shared = np.split(codes, [self._rewards.own_terms])
         of_arm = np.append(np.arange(len(arms)).repeat(len(own)), np.full(len(shared), len(arms)))
         of_term = np.append(np.tile(own, len(arms)), shared)
         if len(shared):
@@ -116,7 +116,7 @@ class BanditResult(Result):
         (weights, known), (others, other_known) = (self._side(side, at) for side in (first, second))
 
         contrast = (weights - others).reshape(len(root), 1, -1)
-        if _is_open(contrast, self.open_directions).any():
+        if moves_along(contrast, self.open_directions).any():
             raise AssumptionError(
                 f"The log cannot compare {first!r} with {second!r} there: see the check on unidentified "
                 "coefficients. Give categories that both arms met in at."
@@ -132,7 +132,7 @@ class BanditResult(Result):
 
         first_variance, second_variance = variance(weights), variance(others)
         return self._comparison(
-            (weights - others) @ self._solution + known - other_known,
+            (weights - others) @ self._rewards.solution + known - other_known,
             np.sqrt(variance(weights - others)),
             lambda tail: blend(reach(tail, weights), first_variance, reach(tail, others), second_variance),
             level,
@@ -151,17 +151,15 @@ class BanditResult(Result):
         if isinstance(frame, Mapping | pd.Series):
             frame = pd.DataFrame([frame])
         source = open_log(frame)
-        fields = self._fields(source)
+        model = self._rewards
+        fields = model.fields(source)
         block, rows = read_whole(source, fields, "predict")
-        for role, levels in self._levels().items():
+        for role, levels in model.levels.items():
             if (unseen := positions_among(rows.labels[role], levels) < 0).any():
                 problem = f"holds a category that the fit never saw (it knows {listing(levels)})"
                 block.reject(fields[role].column, rows.positions(unseen), problem)
         rewards = np.full((len(block.frame), len(self.arms)), np.nan)
-        regressors = self._regressors(rows)
-        rewards[slice(None) if rows.kept is None else rows.kept] = np.where(
-            self._unknown(regressors), np.nan, regressors @ self._by_arm(self._solution)
-        )
+        rewards[slice(None) if rows.kept is None else rows.kept] = model.expected(rows)
         return pd.DataFrame(
             rewards, block.frame.index if isinstance(frame, pd.DataFrame) else None, self._arm_index()
         )
@@ -185,17 +183,15 @@ class BanditResult(Result):
         instruments are weak. ``std_error``, ``lower`` and ``upper`` are per decision.
         """
         self._require_arms()
-        source = open_log(log)
+        source, model = open_log(log), self._rewards
         reader = Reader(
-            source, {**self._fields(source), "arm": source.field(self.settings["arm"], "arm", "label")}
+            source, model.fields(source) | {"arm": source.field(self.settings["arm"], "arm", "label")}
         )
         root, size = self.covariance_root, len(self.estimates)
-        coefficients, known = self._by_arm(self._solution).T.copy(), self._by_arm(np.zeros(size))
+        coefficients, known = model.by_arm(model.solution).T, model.by_arm(np.zeros(size))
         draws = impact.draws(root if root.size else np.zeros((size, 1, 1)))
-        noise = np.array([(self._by_arm(draw) - known).T for draw in draws])
-        counts, shifts = reader.reduce(
-            partial(_switches, self, coefficients, noise), add, "Comparing decisions"
-        )
+        noise = np.array([(model.by_arm(draw) - known).T for draw in draws])
+        counts, shifts = reader.reduce(partial(model.switches, noise), add, "Comparing decisions")
         decisions, changed = counts.tolist()
         require_rows(decisions, {})
 
@@ -205,7 +201,7 @@ class BanditResult(Result):
         elif self.settings.get("propensity") and not self.settings.get("instruments"):
             pass  # The weights were all that this fit had to go by.
         elif root.size:
-            gain, error = impact.gain(shifts / decisions, self._places.T, coefficients, noise, root)
+            gain, error = impact.gain(shifts / decisions, model.places.T, coefficients, noise, root)
             dof = 0 if len(self.weak) else np.sort(self.dof)[(size - 1) // 2]
             margin = float(critical_value(tail_of(level), dof)) * error if error else 0.0
             lower, upper = gain - margin, gain + margin
@@ -249,48 +245,15 @@ class BanditResult(Result):
         return self.covariance_root
 
     @property
-    def _variables(self) -> list[Variable]:
-        return [
+    def _rewards(self) -> ArmRewards:
+        variables = [
             Variable(own["name"], 0.0, own["levels"], own.get("has_base", True)) for own in self.covariates
         ]
-
-    @property
-    def _own_terms(self) -> int:
-        return len(
-            term_names(self.constant, self._variables[: len(self.covariates) - self.shared_covariates])
-        )
-
-    @property
-    def _solution(self) -> np.ndarray:
+        own_terms = len(term_names(self.constant, variables[: len(variables) - self.shared_covariates]))
         solution = self.estimates.copy()
         solution[np.isnan(solution)] = self.stand_ins
-        return solution
-
-    @property
-    def _places(self) -> np.ndarray:
-        """By column of `_regressors` and arm, the position among the estimates, or -1."""
-        free, terms = np.isnan(self.known), self._own_terms
-        own, shared = np.split(np.arange(len(self.estimates)), [free.sum() * terms])
-        places = np.full(((not self.constant) + terms + len(shared), len(free)), -1)
-        places[not self.constant :, free] = np.vstack(
-            [own.reshape(-1, terms).T, shared[:, None].repeat(free.sum(), axis=1)]
-        )
-        return places
-
-    def _unknown(self, regressors: np.ndarray) -> np.ndarray:
-        """By row and arm, whether the log leaves the expected reward open."""
-        unknown, places = np.zeros((len(regressors), len(self.arms)), bool), self._places
-        if self.open_directions.size:
-            directions = np.pad(self.open_directions.reshape(len(self.estimates), -1), [(0, 1), (0, 0)])
-            for arm, own in enumerate(directions[places.T]):
-                unknown[:, arm] = _is_open(regressors, own[:, own.any(axis=0)]).any(axis=1)
-        return unknown
-
-    def _choices(self, rows: Rows) -> np.ndarray:
-        """The best arm's position. A category that the fit never saw counts as its base."""
-        regressors = self._regressors(rows)
-        return np.where(self._unknown(regressors), -np.inf, regressors @ self._by_arm(self._solution)).argmax(
-            1
+        return ArmRewards(
+            self.arms, self.known, self.constant, variables, own_terms, solution, self.open_directions
         )
 
     def _require_arms(self) -> None:
@@ -305,11 +268,11 @@ class BanditResult(Result):
         if key not in self.arms:
             raise ValueError(f"There is no arm {key!r}. The arms are {listing(self.arms)}.")
         arm, weights = self.arms.index(key), np.zeros(len(self.estimates) + 1)
-        weights[self._places[not self.constant :, arm]] = self._terms_at(at or {})
+        weights[self._rewards.places[not self.constant :, arm]] = self._terms_at(at or {})
         return weights[:-1], np.nan_to_num(self.known[arm])
 
     def _terms_at(self, at: Mapping[str, Any]) -> np.ndarray:
-        values, variables = dict(at), self._variables
+        values, variables = dict(at), self._rewards.variables
         if unknown := values.keys() - {variable.name for variable in variables}:
             names = listing([variable.name for variable in variables], 20) or "none"
             raise ValueError(
@@ -344,58 +307,3 @@ class BanditResult(Result):
 
     def _arm_index(self) -> pd.Index:
         return to_index(np.fromiter(["reward"] if self.arms == [None] else self.arms, dtype=object), "arm")
-
-    def _fields(self, source: Source) -> dict[str, Field]:
-        names = {str(column): column for column in source.header}
-        return {
-            f"covariate {position}": source.field(
-                names.get(covariate["name"], covariate["name"]),
-                "covariate",
-                "number" if covariate["levels"] is None else "label",
-            )
-            for position, covariate in enumerate(self.covariates)
-        }
-
-    def _levels(self) -> dict[str, Any]:
-        return {
-            f"covariate {position}": covariate["levels"]
-            for position, covariate in enumerate(self.covariates)
-            if covariate["levels"] is not None
-        }
-
-    def _regressors(self, rows: Rows) -> np.ndarray:
-        """A column of ones, then the covariates' terms."""
-        terms = [np.ones((rows.count, 1))]
-        for position, variable in enumerate(self._variables):
-            role, levels = f"covariate {position}", variable.levels
-            values = rows.numbers[role] if levels is None else positions_among(rows.labels[role], levels)
-            terms.append(variable.columns(values))
-        return np.ascontiguousarray(np.hstack(terms))
-
-    def _by_arm(self, params: np.ndarray) -> np.ndarray:
-        coefficients = np.append(params, 0)[self._places]
-        coefficients[0] += np.nan_to_num(self.known)
-        return coefficients
-
-
-def _is_open(weights: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Whether sums of coefficients move along each direction, by more than rounding."""
-    if not directions.size:
-        return np.zeros((len(weights), 0), bool)
-    return np.abs(weights @ directions) > 1e-6 * (np.abs(weights) @ np.abs(directions))
-
-
-def _switches(
-    result: BanditResult, coefficients: np.ndarray, noise: np.ndarray, rows: Rows
-) -> list[np.ndarray]:
-    # An arm or category that appears only in rows which the fit dropped has no estimate to compare with.
-    for role, labels in {"arm": result.arms, **result._levels()}.items():
-        if (unseen := positions_among(rows.labels[role], labels) < 0).any():
-            rows = rows.only(~unseen, "unseen")
-    logged = positions_among(rows.labels["arm"], result.arms)
-    regressors = result._regressors(rows)
-    unknown = result._unknown(regressors)
-    # A decision whose own reward is open stays as it is.
-    stays = np.flatnonzero(unknown[np.arange(rows.count), logged])
-    unknown[stays] = np.arange(len(result.arms)) != logged[stays, None]
-    return impact.switches(regressors, logged, unknown, coefficients, noise)

@@ -76,10 +76,8 @@ def spreads(
 
 def _of_single_groups(counts: np.ndarray, sums: np.ndarray, noise: np.ndarray, line: np.ndarray) -> Spread:
     counts = counts[..., None]
-    shares, line = (
-        counts / counts.sum(axis=1, keepdims=True).clip(1),
-        line @ whitening(line.T @ (counts * line)),
-    )
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    line = line @ whitening(line.T @ (counts * line))
     over_time = (counts * line**2).sum(axis=3, keepdims=True)
     for _ in range(_SWEEPS):
         sums = sums - counts * line @ (line.mT @ sums)

@@ -58,10 +58,9 @@ def check_order(log: Impressions) -> Check:
     if share < _FEW_OUT_OF_ORDER and ties < 0.5:
         return note(name, "pass", "Items are shown in the order of their scores.", share)
     message = (
-        f"Whatever set the order besides the score is not corrected: the score does not explain the order of "
-        f"{share + ties:.0%} of neighbouring items. If that was chance, nothing is wrong. If it knew "
-        "the user, the "
-        "curve is too steep."
+        "Whatever set the order besides the score is not corrected: the score does not explain the order of "
+        f"{share + ties:.0%} of neighbouring items. If that was chance, nothing is wrong. If it knew the "
+        "user, the curve is too steep."
     )
     return note(name, "warn", message, share + ties)
 
@@ -75,18 +74,17 @@ def check_against_shuffled(fit: ClickFit, shuffled: ClickFit, covariance: np.nda
     on_knots = contrast @ shuffled.to_curve
     gap = contrast @ (curves[1] - curves[0])
     error = np.sqrt(on_knots @ covariance[: len(on_knots), : len(on_knots)] @ on_knots).clip(1e-12)
-    check = judge(
+    return judge(
         "shuffled visits agree",
         gap / error,
         two_sided(gap / error),
         True,
         "The curve from the shuffled visits alone is as steep as that from all visits.",
-        "The shuffled visits contradict the curve from the score, so the ranker knew more than the "
-        "score says. "
-        "They alone give the curve, and the intervals are wider for it.",
+        "The shuffled visits contradict the curve from the score, so the ranker knew more than the score "
+        "says. They alone give the curve, and the intervals are wider for it.",
         powered=has_power((0.4 / error) ** 2),
+        at_worst="warn",
     )
-    return check._replace(status="warn") if check.status == "fail" else check
 
 
 def check_rivalry(log: Impressions, residuals: np.ndarray) -> Check:
@@ -94,7 +92,7 @@ def check_rivalry(log: Impressions, residuals: np.ndarray) -> Check:
     totals, squares = np.bincount(log.visit, residuals), np.bincount(log.visit, residuals**2)
     pairs = totals**2 - squares
     share, z = pairs.sum() / max(squares.sum(), 1e-300), pairs.sum() / max(np.linalg.norm(pairs), 1e-300)
-    check = judge(
+    return judge(
         "clicks do not compete",
         share,
         two_sided(z),
@@ -103,5 +101,5 @@ def check_rivalry(log: Impressions, residuals: np.ndarray) -> Check:
         "That a click makes the visit's other clicks less likely is not corrected, as when people choose one "
         "item or leave after a click. Each rate depends on the item's usual rivals.",
         powered=has_power(0.3**2 * squares.sum() ** 2 / max(pairs @ pairs, 1e-300)) and bool(pairs.any()),
+        at_worst="warn",
     )
-    return check._replace(status="warn") if check.status == "fail" else check

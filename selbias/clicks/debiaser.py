@@ -15,6 +15,7 @@ from selbias.intervals import trials_for
 from selbias.logs.columns import Field
 from selbias.logs.impressions import Impressions, read_impressions
 from selbias.logs.sources import Log, Source, open_log
+from selbias.logs.visits import resampling_unit
 from selbias.results import ClickResult
 from selbias.results.shared_errors import SharedErrors
 
@@ -127,7 +128,7 @@ class PositionDebiaser(Estimator[ClickResult]):
         return fields | source.optional(self.user, "user", "label", fields)
 
     def _resampling_unit(self, source: Source) -> tuple[str, ...]:
-        return (self.user, self.event) if self.user is not None and source.has(self.user) else (self.event,)
+        return resampling_unit(source, self.user, self.event)
 
 
 def _curve(log: Impressions) -> tuple[ClickFit, list[Check]]:

@@ -86,10 +86,8 @@ def _crowding(log: Impressions, residuals: np.ndarray) -> np.ndarray | float:
     if log.cluster is log.visit:
         return 1.0
     sums, count = sparse.csr_array((residuals, (log.cluster, log.item))), len(log.items)
-    squares, together = (
-        np.bincount(log.item, residuals**2, count),
-        np.bincount(sums.indices, sums.data**2, count),
-    )
+    squares = np.bincount(log.item, residuals**2, count)
+    together = np.bincount(sums.indices, sums.data**2, count)
     clicks, ratios = np.bincount(log.item, log.clicked, count), together / squares.clip(1e-300)
     typical = np.average(ratios, weights=clicks.clip(max=_CLICKS_IN_DOUBT))
     return ((clicks * ratios + _CLICKS_IN_DOUBT * typical) / (clicks + _CLICKS_IN_DOUBT)).clip(1)

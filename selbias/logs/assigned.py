@@ -20,11 +20,9 @@ class Assigned(NamedTuple):
 
 def require_assigned(rows: Rows, field: Field) -> None:
     """Refuse rows marked as randomized among which the user evidently picked what to rate."""
-    is_marked, is_rated, item = (
-        rows.numbers["randomized"] == 1,
-        ~np.isnan(rows.numbers["rating"]),
-        rows.labels["item"],
-    )
+    is_marked = rows.numbers["randomized"] == 1
+    is_rated = ~np.isnan(rows.numbers["rating"])
+    item = rows.labels["item"]
     if len(np.unique(is_rated[is_marked])) < 2:
         return
     shown, rated = (
@@ -43,9 +41,8 @@ def require_assigned(rows: Rows, field: Field) -> None:
         correlation = abs(np.corrcoef(clue[usable], is_rated[usable])[0, 1])
         if correlation > max(_CORRELATION_THAT_MATTERS, FAIL_Z / np.sqrt(usable.sum())):
             raise AssumptionError(
-                f"In the rows that column {field.column!r} marks as randomized, which items were "
-                "rated goes with "
-                f"{name}, so users still chose. randomized is for ratings of an item that the user was "
+                f"In the rows that column {field.column!r} marks as randomized, which items were rated goes "
+                f"with {name}, so users still chose. randomized is for ratings of an item that the user was "
                 "ASSIGNED. If only the ORDER was random, the column is shuffled, which corrects clicks and "
                 "says nothing of ratings."
             )

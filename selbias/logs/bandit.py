@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from selbias import limits
+from selbias.compiled import compiled
 from selbias.errors import LogError, listing
 from selbias.logs.columns import Field, Labels, require_level_limit
 from selbias.logs.columns.labels import order_of
@@ -17,7 +18,7 @@ from selbias.logs.reader import CHANGED, Excerpt, Reader
 from selbias.logs.rows import Rows, require_rows
 from selbias.logs.samples import Distribution
 from selbias.logs.sources.source import Source
-from selbias.logs.sums import Tally, add, merge_all
+from selbias.logs.sums import Tally, add, frozen, merge_all
 from selbias.logs.terms import Variable
 from selbias.logs.timeline import Timeline
 from selbias.parallel import in_parallel
@@ -230,14 +231,22 @@ def _survey(variables: list[str], sums_weights: bool, rows: Rows) -> list[Any]:
     if "time" in rows.numbers:
         others["time"] = Distribution.of(rows.numbers["time"])
     if sums_weights and "propensity" in rows.numbers:
-        weight, rest = 1 / rows.numbers["propensity"], 1 - rows.numbers["propensity"]
-        passed_up = (rest > 0) / rest.clip(LEAST_CHANCE)
-        sums = [np.bincount(arm.codes, values) for values in (weight, weight**2, passed_up)]
-        others["weights"] = Tally(arm.values, np.column_stack(sums))
+        sums = np.zeros((len(arm.values), 3))
+        _add_weights(frozen(arm.codes.astype(np.intp, copy=False)), rows.numbers["propensity"], sums)
+        others["weights"] = Tally(arm.values, sums)
     totals = {
         role: float(rows.numbers[role].sum()) for role in (*variables, "reward") if role in rows.numbers
     }
     return [labels, totals, rows.dropped, others]
+
+
+@compiled(error_model="numpy")
+def _add_weights(arm: np.ndarray, propensity: np.ndarray, sums: np.ndarray) -> None:
+    for row in range(len(arm)):
+        own, weight, rest = np.uintp(arm[row]), 1 / propensity[row], 1 - propensity[row]
+        sums[own, 0] += weight
+        sums[own, 1] += weight * weight
+        sums[own, 2] += (rest > 0) / max(rest, LEAST_CHANCE)
 
 
 def _merge(variables: Mapping[str, Field], first: list[Any], second: list[Any]) -> list[Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -102,11 +102,7 @@ def slate_fields(
 
 def read_slates(source: Source, fields: Mapping[str, Field], needed_by: str) -> Slates:
     block, rows = read_whole(source, fields, needed_by)
-    for role in [role for role in ("score", "position") if role in fields and "randomized" in fields]:
-        if (gaps := np.isnan(rows.numbers[role]) & (rows.numbers["randomized"] == 0)).any():
-            rows = rows.only(~gaps, f"missing {fields[role].column}")
-    rows = without_duplicates(_whole_visits(block, rows, fields["event"]))
-    require_rows(rows.count, rows.dropped)
+    rows = _usable(block, rows, fields)
     dropped, count, assigned = dict(+rows.dropped), rows.count, None
     if "randomized" in rows.numbers and rows.numbers["randomized"].any():
         require_assigned(rows, fields["randomized"])
@@ -115,66 +111,93 @@ def read_slates(source: Source, fields: Mapping[str, Field], needed_by: str) -> 
     event, item = (rows.labels[role].sorted() for role in ("event", "item"))
     require_item_limit(len(item.values))
 
-    starts = np.append(0, np.cumsum(np.bincount(event.codes)))
-    position = rows.numbers.get("position")
+    starts, position = np.append(0, np.cumsum(np.bincount(event.codes))), rows.numbers.get("position")
     order = np.argsort(event.codes, kind="stable")
     # Without positions the item breaks ties, so that row order cannot.
     tie_break = item.codes.astype(float) if position is None else position.copy()
     repeats = _order_within_visits(order, starts, scores, tie_break, item.codes, len(item.values))
+    slots = _Ordered(block, rows, fields, order, starts)
+    slots.reject("item", repeats, "shows an item twice in one visit")
 
-    def reject(role: str, slots: np.ndarray, problem: str) -> None:
-        if slots.any():
-            block.reject(fields[role].column, rows.positions(np.sort(order[slots])), problem)
-
-    reject("item", repeats, "shows an item twice in one visit")
-    is_chosen = rows.numbers["chosen"][order] == 1
-    choices = np.add.reduceat(is_chosen, starts[:-1], dtype=np.intp)
-    try:
-        reject(
-            "chosen", is_chosen & np.repeat(choices > 1, np.diff(starts)), "marks two choices in one visit"
-        )
-    except LogError as error:
-        raise NotForThisLog(f"{needed_by} takes one choice a visit. {error}") from None
-    chosen = np.full(len(choices), -1)
-    chosen[choices == 1] = np.flatnonzero(is_chosen)
+    chosen = slots.chosen(needed_by)
     rating = np.where(chosen >= 0, rows.numbers["rating"][order[chosen]], np.nan)
     if np.isnan(rating).all():
         raise NotForThisLog(f"No chosen item has a value in column {fields['rating'].column!r}.")
-    grades = Grades.of(rating[~np.isnan(rating)]).without_codes(fields["rating"])
-
-    user = None
-    if "user" in rows.labels:
-        by_slot = rows.labels["user"].codes[order]
-        user = by_slot[starts[:-1]]
-        reject("user", by_slot != np.repeat(user, np.diff(starts)), "names two users in one visit")
-    others = {
-        str(field.column): rows.numbers[role][order]
-        if role in rows.numbers
-        else rows.labels[role].sorted()[order]
-        for role, field in fields.items()
-        if field.kind in ("covariate", "category")
-    }
-    time = np.fmin.reduceat(rows.numbers["time"][order], starts[:-1]) if "time" in rows.numbers else None
-    if time is not None and np.isnan(time[~np.isnan(rating)]).any():
-        time = None
-    score = scores[order]
-    position = None if position is None else position[order]
     return Slates(
-        item.values,
-        item.codes[order],
-        score,
-        position,
-        others,
-        starts,
-        chosen,
-        rating,
-        grades,
-        user,
-        time,
-        dropped,
-        assigned,
-        count - rows.count,
+        items=item.values,
+        item=item.codes[order],
+        score=scores[order],
+        position=None if position is None else position[order],
+        extras=slots.extras(),
+        starts=starts,
+        chosen=chosen,
+        rating=rating,
+        grades=Grades.of(rating[~np.isnan(rating)]).without_codes(fields["rating"]),
+        user=slots.users(),
+        time=slots.times(~np.isnan(rating)),
+        dropped=dropped,
+        assigned=assigned,
+        set_aside=count - rows.count,
     )
+
+
+class _Ordered(NamedTuple):
+    """The rows in the `order` of `Slates`, and what they say of each visit."""
+
+    block: Block
+    rows: Rows
+    fields: Mapping[str, Field]
+    order: np.ndarray
+    starts: np.ndarray
+
+    def reject(self, role: str, is_bad: np.ndarray, problem: str) -> None:
+        if is_bad.any():
+            self.block.reject(
+                self.fields[role].column, self.rows.positions(np.sort(self.order[is_bad])), problem
+            )
+
+    def chosen(self, needed_by: str) -> np.ndarray:
+        is_chosen = self.rows.numbers["chosen"][self.order] == 1
+        choices = np.add.reduceat(is_chosen, self.starts[:-1], dtype=np.intp)
+        is_one_of_two = is_chosen & np.repeat(choices > 1, np.diff(self.starts))
+        try:
+            self.reject("chosen", is_one_of_two, "marks two choices in one visit")
+        except LogError as error:
+            raise NotForThisLog(f"{needed_by} takes one choice a visit. {error}") from None
+        chosen = np.full(len(choices), -1)
+        chosen[choices == 1] = np.flatnonzero(is_chosen)
+        return chosen
+
+    def users(self) -> np.ndarray | None:
+        if "user" not in self.rows.labels:
+            return None
+        by_slot = self.rows.labels["user"].codes[self.order]
+        users = by_slot[self.starts[:-1]]
+        self.reject("user", by_slot != np.repeat(users, np.diff(self.starts)), "names two users in one visit")
+        return users
+
+    def times(self, is_rated: np.ndarray) -> np.ndarray | None:
+        if "time" not in self.rows.numbers:
+            return None
+        times = np.fmin.reduceat(self.rows.numbers["time"][self.order], self.starts[:-1])
+        return None if np.isnan(times[is_rated]).any() else times
+
+    def extras(self) -> dict[str, np.ndarray | Labels]:
+        numbers, labels = self.rows.numbers, self.rows.labels
+        return {
+            str(field.column): (numbers[role] if role in numbers else labels[role].sorted())[self.order]
+            for role, field in self.fields.items()
+            if field.kind in ("covariate", "category")
+        }
+
+
+def _usable(block: Block, rows: Rows, fields: Mapping[str, Field]) -> Rows:
+    for role in [role for role in ("score", "position") if role in fields and "randomized" in fields]:
+        if (gaps := np.isnan(rows.numbers[role]) & (rows.numbers["randomized"] == 0)).any():
+            rows = rows.only(~gaps, f"missing {fields[role].column}")
+    rows = without_duplicates(_whole_visits(block, rows, fields["event"]))
+    require_rows(rows.count, rows.dropped)
+    return rows
 
 
 def _without_assigned(rows: Rows) -> tuple[Rows, Assigned | None]:

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import sparse
 
 from selbias.logs.rows import Rows
+from selbias.logs.sources import Source
 
 DUPLICATES = "exact duplicates"
 
@@ -13,6 +14,10 @@ def grouped(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows in order of code, by a counting sort, and where each code's start."""
     table = sparse.csr_array((np.ones(len(codes), bool), (codes, np.arange(len(codes)))))
     return table.indices, table.indptr
+
+
+def resampling_unit(source: Source, user: str | None, event: str) -> tuple[str, ...]:
+    return (user, event) if user is not None and source.has(user) else (event,)
 
 
 def without_duplicates(rows: Rows) -> Rows:

@@ -27,7 +27,7 @@ _LOOKS_CHOSEN = 1e-3
 def with_log(memory: Memory, coder: RowCoder, log: Log, all_random: bool) -> tuple[Memory, Counter[str]]:
     """With the rows that were left out. If the policy is `all_random`, unmarked rows may be too."""
     source = open_log(log)
-    reader: Any = Reader(source, coder.fields(source))  # type: ignore[arg-type]
+    reader: Any = Reader(source, coder.fields(source))
     count, sample, extremes, dropped = reader.reduce(
         partial(_survey, coder.decisions), _merge, "Surveying the log"
     )

@@ -9,22 +9,20 @@ from typing import Any
 import numpy as np
 
 from selbias.compiled import compiled
-from selbias.policies.triangular import first_stage
+from selbias.policies.triangular import least_squares
 
 
 @compiled()
 def partial_out(learner: Any, arm: int) -> None:
     chosen, random, out = learner.grams[arm], learner.grams[len(learner.slots) + arm], learner.partialled[arm]
-    width, covariates = (
-        len(chosen),
-        learner.responses[: (len(learner.responses) - 1) * (learner.slots[arm] >= 0)],
-    )
+    width = len(chosen)
+    covariates = learner.responses[: (len(learner.responses) - 1) * (learner.slots[arm] >= 0)]
     rows = np.empty((len(covariates), len(covariates) + width))
     for i, covariate in enumerate(covariates):
         for j in range(rows.shape[1]):
             column = covariates[j] if j < len(covariates) else j - len(covariates)
             rows[i, j] = chosen[covariate, column] + random[covariate, column]
-    slopes = first_stage(rows, len(covariates), np.arange(len(covariates), rows.shape[1]))
+    slopes = least_squares(rows, len(covariates), np.arange(len(covariates), rows.shape[1]))
     for j in range(width):
         for i in range(width):
             out[i, j] = chosen[i, j] + random[i, j]
@@ -37,11 +35,9 @@ def partial_out(learner: Any, arm: int) -> None:
 @compiled()
 def solve_with_control(learner: Any) -> None:
     width, given = len(learner.factors), learner.given
-    total, left, endog = (
-        np.zeros((given, width)),
-        np.zeros((width, width)),
-        np.arange(learner.basis, width - 1),
-    )
+    total = np.zeros((given, width))
+    left = np.zeros((width, width))
+    endog = np.arange(learner.basis, width - 1)
     for gram in learner.grams:
         for i in range(given):
             for j in range(width):
@@ -52,7 +48,7 @@ def solve_with_control(learner: Any) -> None:
                 left[i, j] += own[i, j]
 
     # Each η, and last the reward, as mixes of u.
-    fitted, count = first_stage(total, given, endog), len(endog)
+    fitted, count = least_squares(total, given, endog), len(endog)
     mixes, normal = np.zeros((count + 1, width)), np.zeros((count, count + 1))
     for k in range(count + 1):
         mixes[k, learner.basis + k] = 1
@@ -63,7 +59,7 @@ def solve_with_control(learner: Any) -> None:
             for i in range(width):
                 for j in range(width):
                     normal[k, m] += mixes[k, i] * left[i, j] * mixes[m, j]
-    control = first_stage(normal, count, np.arange(count, count + 1))
+    control = least_squares(normal, count, np.arange(count, count + 1))
     for k in range(count):
         for j in range(width):
             mixes[count, j] -= control[k, 0] * mixes[k, j]

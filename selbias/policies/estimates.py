@@ -10,6 +10,7 @@ from selbias.bandits.control.checks import check_strength
 from selbias.bandits.control.estimator import ASSUMES, ArmControlFunction
 from selbias.bandits.iv.by_arm import fit_by_arm
 from selbias.bandits.iv.checks import MISFIT_THAT_MATTERS
+from selbias.bandits.iv.design import Design, Model
 from selbias.bandits.iv.inference import EXCLUSION, controlled_result, two_stage_result
 from selbias.bandits.iv.scatter import Request, all_pairs, own_pairs
 from selbias.bandits.iv.sums import Sums
@@ -39,22 +40,33 @@ def _fitted(memory: Memory, settings: dict[str, Any]) -> BanditResult:
     assert design is not None and memory.learner is not None
     used = np.repeat([True, memory.keeps_exploration], arms)
     grams, sizes = memory.learner.grams * used[:, None, None], np.array(memory.sizes) * used
-    moments, columns = (
-        memory.all_moments() * used[:, None, None, None],
-        residual_columns(design, memory.controls),
-    )
+    moments = memory.all_moments() * used[:, None, None, None]
+    columns = residual_columns(design, memory.controls)
     # The policy keeps its covariates' means only through the constant's cross-products.
     model = memory.model.with_each(lambda variable: replace(variable, mean=math.nan))
     left_out = sum(memory.sizes) - int(sizes.sum())
-    batch = ArmControlFunction(**settings) if memory.controls else Joint2SLS(**settings, basis=memory.basis)  # type: ignore[arg-type]
+    basis: Any = memory.basis
+    batch = ArmControlFunction(**settings) if memory.controls else Joint2SLS(**settings, basis=basis)
     description = batch._description({"exploration": left_out} if left_out else {})
     description.update(estimator="IVGreedy", is_online=True)
     if not memory.controls:
         gauge = FromMoments(moments, columns, np.eye(design.width), grams, sizes, any_residual=False)
         return two_stage_result(joint_fit(Sums(model, design, sizes, grams, gauge)), {}, **description)
 
-    # u gets each η = d − π′z as a further column, before the reward.
     grams, sizes, moments = (own[:arms] + own[arms:] for own in (grams, sizes, moments))
+    return _controlled(model, design, sizes, grams, moments, description)
+
+
+def _controlled(
+    model: Model,
+    design: Design,
+    sizes: np.ndarray,
+    grams: np.ndarray,
+    moments: np.ndarray,
+    description: dict[str, Any],
+) -> BanditResult:
+    """u gets each η = d − π′z as a further column, before the reward. The sums are by arm."""
+    columns = residual_columns(design, controls=True)
     total, given, endog = grams.sum(axis=0), design.given, np.arange(design.basis, design.width - 1)
     surprises = design.picking(endog) - design.first(given) @ regress(
         total[:given, :given], total[:given, endog]

@@ -14,7 +14,7 @@ import numpy as np
 from selbias.bandits.iv.design import Design, Model, fill
 from selbias.compiled import compiled
 from selbias.policies.control import partial_out, solve_with_control
-from selbias.policies.triangular import backward_solve, cholesky, first_stage, forward_solve
+from selbias.policies.triangular import backward_solve, cholesky, forward_solve, least_squares
 
 
 class Learner(NamedTuple):
@@ -148,7 +148,7 @@ def _project_condensed(learner: Learner) -> None:
                     for i in range(len(total)):
                         for j in range(len(gram)):
                             total[i, j] += gram[i, j]
-                fitted = first_stage(total, learner.given, learner.responses[:-1])
+                fitted = least_squares(total, learner.given, learner.responses[:-1])
             _project_own(learner, arm, fitted)
 
 
@@ -156,11 +156,9 @@ def _project_condensed(learner: Learner) -> None:
 def _project_own(learner: Learner, arm: int, mixes: np.ndarray) -> None:
     """The instruments are the given ones times `mixes`."""
     gram, count = learner.grams[len(learner.slots) + arm], mixes.shape[1]
-    mixed, instruments, moments = (
-        np.zeros((count, len(gram))),
-        np.zeros((count, count)),
-        np.empty((count, len(learner.responses))),
-    )
+    mixed = np.zeros((count, len(gram)))
+    instruments = np.zeros((count, count))
+    moments = np.empty((count, len(learner.responses)))
     for i in range(count):
         for k in range(learner.given):
             for j in range(len(gram) if mixes[k, i] else 0):

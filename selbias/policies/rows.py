@@ -1,6 +1,6 @@
 """From a caller's rows, or a whole log, to the numbers that a policy learns from."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,8 +39,8 @@ class RowCoder:
             raise LogError(f"There is no arm {arm!r}. The arms are {listing(self.arms)}.")
         return self.arms[arm]
 
-    def fields(self, source: Source) -> dict[Hashable, Field]:
-        fields: dict[Any, Field] = {
+    def fields(self, source: Source) -> dict[str, Field]:
+        fields = {
             f"variable {position}": source.field(
                 name, "covariate or instrument", "label" if name in self.levels else "number"
             )

@@ -74,10 +74,8 @@ def _slopes_differ(learner: Learner, rows: int) -> tuple[float, int]:
     """Wald's statistic, with equal noise in every row. A known arm's slopes are 0."""
     free, covariates = learner.slots >= 0, learner.responses[:-1]
     grams = learner.grams.reshape(2, len(free), *learner.grams.shape[1:]).sum(axis=0)
-    slopes, own = (
-        learner.coefficients.reshape(free.sum(), -1),
-        grams[free][:, covariates[:, None], covariates],
-    )
+    slopes = learner.coefficients.reshape(free.sum(), -1)
+    own = grams[free][:, covariates[:, None], covariates]
     fitted = (
         2 * (slopes * grams[free][:, covariates, -1]).sum()
         - (slopes[:, None] @ own @ slopes[..., None]).sum()
@@ -105,10 +103,8 @@ def _chances_of_best(learner: Learner, sizes: np.ndarray, totals: np.ndarray) ->
     squares = (learner.grams[len(sizes) :, -1, -1] - sizes * above**2).clip(0)
     pooled = squares.sum() / counts.sum()
     errors = np.sqrt((squares + _BORROWED * pooled) / (counts + _BORROWED) / counts) * is_free
-    means, errors = (
-        learner.offsets + above * is_free,
-        errors.clip(1e-9 * max(errors.max(), np.abs(above).max(), 1e-100)),
-    )
+    means = learner.offsets + above * is_free
+    errors = errors.clip(1e-9 * max(errors.max(), np.abs(above).max(), 1e-100))
     draws = (means - means.max())[:, None] + errors[:, None] * _QUANTILES
     beats = special.ndtr((draws[:, None] - (means - means.max())[:, None]) / errors[:, None])
     beats[np.diag_indices(len(means))] = 1

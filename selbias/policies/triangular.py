@@ -45,7 +45,7 @@ def backward_solve(root: np.ndarray, size: int, columns: np.ndarray) -> None:
 
 
 @compiled()
-def first_stage(gram: np.ndarray, size: int, targets: np.ndarray) -> np.ndarray:
+def least_squares(gram: np.ndarray, size: int, targets: np.ndarray) -> np.ndarray:
     """The coefficients of the columns `targets` on the first `size` columns."""
     root, coefficients = np.empty((size, size)), np.empty((size, len(targets)))
     for i in range(size):

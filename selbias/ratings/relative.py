@@ -119,15 +119,16 @@ def _untimed_check(moments: np.ndarray) -> Check:
     residual = (within[1, 1] - within[1, 2] ** 2 / within[2, 2]) / max(within[0, 0] - len(moments), 1)
     pvalue = two_sided(slope / np.sqrt(max(residual, 1e-30) / within[2, 2]))
     problem = (
-        "Within an item, feedback + score moves with the score (slope "
-        f"{slope:.2f}). Scores that average past "
-        "feedback can do this in a valid log. A time column that orders each item's ratings would settle it."
+        f"Within an item, feedback + score moves with the score (slope {slope:.2f}). Scores that average "
+        "past feedback can do this in a valid log. A time column that orders each item's ratings would "
+        "settle it."
     )
     # Nickell's bias hides a slope as readily as it makes one, so this test clears no log.
-    check = judge(_CHECK, slope, pvalue, abs(slope) > _SLOPE_THAT_MATTERS, _FINE, problem, powered=False)
+    matters = abs(slope) > _SLOPE_THAT_MATTERS
+    check = judge(_CHECK, slope, pvalue, matters, _FINE, problem, powered=False, at_worst="warn")
     if check.status == "untested":
         return check._replace(message=f"{_FINE} It takes a time column that orders the ratings to test that.")
-    return check._replace(status="warn")
+    return check
 
 
 def _check_against_ratings(moments: np.ndarray) -> list[Check]:
@@ -174,10 +175,10 @@ def _timed_check(reader: Reader, nobs: int) -> Check | None:
         return None
     slope = weights @ value / (weights @ score)
     problem = (
-        "Within an item, feedback + score moves with the score (slope "
-        f"{slope:.2f}), so users are not answering "
-        "against what they expected, or the two columns are in different units. Estimate from the ratings "
-        "instead: ChoiceDebiaser with slates, BernoulliDebiaser with ranks, or CrossedEffectsEstimator."
+        f"Within an item, feedback + score moves with the score (slope {slope:.2f}), so users are not "
+        "answering against what they expected, or the two columns are in different units. Estimate from the "
+        "ratings instead: ChoiceDebiaser with slates, BernoulliDebiaser with ranks, or "
+        "CrossedEffectsEstimator."
     )
     pvalue = two_sided(weights @ value / np.sqrt(variance))
     powered = has_power((_GROSS_SLOPE * weights @ score) ** 2 / variance)

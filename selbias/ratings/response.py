@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from selbias.checks import note
+from selbias.checks import check_rated
 from selbias.errors import AssumptionError, LogError
 from selbias.estimator import RatingEstimator
 from selbias.intervals import trials_for
@@ -67,8 +67,6 @@ class ResponseDebiaser(RatingEstimator[ResponseResult]):
             noise
         )
 
-        unrated = len(counts) - len(n)
-        message = f"{unrated:,} items were never rated, so they have no estimate."
         result = ResponseResult(
             estimator="ResponseDebiaser",
             estimand="Each item's average rating if everyone who chose it had rated it.",
@@ -83,7 +81,7 @@ class ResponseDebiaser(RatingEstimator[ResponseResult]):
             baseline=naive,
             bias_errors=np.sqrt((mix * (own - of_naive) ** 2).sum(axis=1) + from_weights),
             counts=means.counts,
-            findings=(*weights.checks, *[note("unrated items", "warn", message, unrated)] * bool(unrated)),
+            findings=(*weights.checks, *check_rated(len(counts) - len(n))),
             nobs=sums.nobs,
             left_out=sums.dropped,
             response=dict(zip(grades.tolist(), (1 / w).tolist(), strict=True)),

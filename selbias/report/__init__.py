@@ -1,4 +1,4 @@
-"""Seaborn figures, each of which accepts and returns axes, and the HTML page."""
+"""Figures, each of which accepts and returns axes, and the HTML page."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -35,8 +35,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # Text summaries live in this package too, and should not wait for seaborn.
-    for module in ("figures", "study_figures", "page") if name in __all__ else ():
+    # Text summaries live in this package too, and should not wait for matplotlib.
+    for module in ("page", "figures", "study_figures") if name in __all__ else ():
         if hasattr(home := import_module(f"selbias.report.{module}"), name):
             return getattr(home, name)
     raise AttributeError(f"module 'selbias.report' has no attribute {name!r}")

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from selbias.checks import BIAS_LEVEL
+from selbias.errors import counted
 from selbias.intervals import critical_value
 from selbias.report.labels import label, labels
 from selbias.results import ClickResult, CrossedEffectsResult, RatingResult
@@ -61,9 +62,8 @@ def _corrected(result: RatingResult) -> str:
 def _size(result: RatingResult, bias: np.ndarray) -> list[str]:
     if isinstance(result, ClickResult):
         return [
-            f"Shown first, an item would be clicked {result.estimates.mean():.2%} of the time, on "
-            "average over "
-            f"{len(bias):,} items. Where they were shown, it was {result.baseline.mean():.2%}."
+            f"Shown first, an item would be clicked {result.estimates.mean():.2%} of the time, on average "
+            f"over {len(bias):,} items. Where they were shown, it was {result.baseline.mean():.2%}."
         ]
     is_settled = result._is_settled
     # Shrinkage moves items up and down alike, so it drops out of their mean.
@@ -72,15 +72,16 @@ def _size(result: RatingResult, bias: np.ndarray) -> list[str]:
     if not isinstance(result, CrossedEffectsResult) or result.has_level:
         direction = "overstate" if mean > 0 else "understate"
         sentences.append(
-            f"Average ratings {direction} quality by {abs(mean):.2f} on average over {len(bias):,} items."
+            f"Average ratings {direction} quality by {abs(mean):.2f} on average over "
+            f"{counted(len(bias), 'item')}."
         )
     if len(own) > 1:
         among = "" if is_settled.all() else f" among the {len(own):,} items with many ratings"
         sentences.append(f"The bias runs from {own.min():.2f} to {own.max():.2f}{among}.")
-    if thin := np.count_nonzero(~is_settled):
+    if thin := int((~is_settled).sum()):
         sentences.append(
-            f"{thin:,} items have too few ratings to stand alone. They are drawn toward the others, which is "
-            "shrinkage and not selection."
+            f"For {counted(thin, 'item')}, the ratings are too few to stand alone. Such an item is "
+            "drawn toward the others, which is shrinkage and not selection."
         )
     return sentences
 
@@ -116,7 +117,7 @@ def _misjudged(result: RatingResult) -> list[str]:
 
 def bandit_finding(result: Any, table: pd.DataFrame, impact: pd.Series | None) -> list[str]:
     if not result.is_corrected:
-        return [f"The table has {len(result.estimates):,} coefficients."]
+        return [f"The table has {counted(len(result.estimates), 'coefficient')}."]
     finding = ["The log shows no gap between least squares and the corrected coefficients beyond chance."]
     if np.isnan(result.bias_pvalue):
         finding = ["The log cannot test the gap between least squares and the corrected coefficients."]
@@ -129,9 +130,8 @@ def bandit_finding(result: Any, table: pd.DataFrame, impact: pd.Series | None) -
     finding.insert(0, f"Corrected for {what}, by the {' and the '.join(ways)}.")
     if len(result.weak):
         finding.append(
-            f"The log identifies {len(result.weak)} coefficients only weakly: read their intervals, "
-            "not their "
-            "standard errors."
+            f"The log identifies {counted(len(result.weak), 'coefficient')} only weakly: read the "
+            "intervals, not the standard errors."
         )
     if not result.covariates and len(result.estimates) > 1:
         finding.append(_best_arm(result, table.dropna(subset="estimate").droplevel("term")))
@@ -173,8 +173,8 @@ def _gaps(result: Any, table: pd.DataFrame) -> list[str]:
     case = label(key) if result.arms == [None] else f"{label(key[1])} in arm {label(key[0])}"
     gaps = [
         f"Least squares misses {missed.sum()} of the {len(z)} coefficients by more than chance.",
-        f"The clearest case is {case}: {result.baseline[worst]:.3g} against a "
-        f"corrected {result.estimates[worst]:.3g}.",
+        f"The clearest case is {case}: {result.baseline[worst]:.3g} against a corrected "
+        f"{result.estimates[worst]:.3g}.",
     ]
     if len(result.arms) > 1 and not np.isnan(result.conditional_f).all():
         gaps[-1] += (

@@ -87,10 +87,8 @@ def study_page(study: "Study", source: str = "") -> str:
     }
     if study.fits.get("size", pd.Series()).nunique() > 1:
         captions[bias_by_size] = "Error against the size of the log. A bias does not fall."
-    summary, figures = (
-        summarise_study(study),
-        [_figure(draw, study, caption) for draw, caption in captions.items()],
-    )
+    summary = summarise_study(study)
+    figures = [_figure(draw, study, caption) for draw, caption in captions.items()]
     overall = at_largest_size(study.overall.reset_index()).set_index("estimator")
     checks = [_verdict(label(name), row, study.level) for name, row in overall.iterrows()]
     columns = ["bias", "bias_mcse", "rmse", "spread", "se_over_spread", "coverage", "coverage_mcse"]

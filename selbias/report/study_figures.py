@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from selbias.diagnostics.study import OVERALL, Study
-from selbias.report.style import GUIDE, axes, colours, literal, without_tex
+from selbias.report.style import DASHED, GUIDE, axes, colours, literal, without_tex
 from selbias.report.text import at_largest_size
 
 _Z_RANGE = 6
@@ -30,12 +30,12 @@ def qq(studentised: Study | Mapping[Any, Any], ax: Axes | None = None) -> Axes:
             label=literal(name),
             ax=ax,
         )
-    ax.axline((0, 0), slope=1, color=GUIDE, linestyle="--", linewidth=1, label="N(0, 1)")
+    ax.axline((0, 0), slope=1, **DASHED, label="N(0, 1)")
     if max(map(abs, ax.get_ylim())) > 3 * _Z_RANGE:
         ax.set_yscale("symlog", linthresh=4, linscale=2)
         ax.yaxis.set_major_formatter("{x:g}")
         ax.lines[-1].remove()
-        ax.plot([-4, 4], [-4, 4], color=GUIDE, linestyle="--", linewidth=1, label="N(0, 1)")
+        ax.plot([-4, 4], [-4, 4], **DASHED, label="N(0, 1)")
     ax.set(xlabel="standard normal quantile", ylabel="studentised estimate")
     ax.legend(frameon=False, fontsize=9)
     return ax
@@ -46,10 +46,8 @@ def density(studentised: Study | Mapping[Any, Any], ax: Axes | None = None) -> A
     """Densities of studentised estimates, from a study or by name, against N(0, 1)."""
     ax, samples, edges = axes(ax), _samples(studentised), np.linspace(-_Z_RANGE, _Z_RANGE, 41)
     for name, z, colour in samples:
-        heights, outside = (
-            np.histogram(z, edges)[0] / len(z) / (edges[1] - edges[0]),
-            np.mean(np.abs(z) > _Z_RANGE),
-        )
+        heights = np.histogram(z, edges)[0] / len(z) / (edges[1] - edges[0])
+        outside = np.mean(np.abs(z) > _Z_RANGE)
         note = f" ({outside:.0%} off the scale)" if outside > 0.005 else ""
         sns.lineplot(
             x=(edges[1:] + edges[:-1]) / 2,
@@ -139,10 +137,8 @@ def regret(paths: Mapping[Any, Any], ax: Axes | None = None) -> Axes:
             [getattr(run, "regret", run) for run in ([runs] if hasattr(runs, "regret") else runs)]
         )
         steps = np.unique(np.linspace(0, curves.shape[1] - 1, 300).astype(int))
-        mean, margin = (
-            curves[:, steps].mean(axis=0),
-            1.96 * curves[:, steps].std(axis=0) / np.sqrt(max(len(curves) - 1, 1)),
-        )
+        mean = curves[:, steps].mean(axis=0)
+        margin = 1.96 * curves[:, steps].std(axis=0) / np.sqrt(max(len(curves) - 1, 1))
         sns.lineplot(x=steps + 1, y=mean, color=colour, label=literal(name), ax=ax)
         ax.fill_between(steps + 1, mean - margin, mean + margin, color=colour, alpha=0.2, linewidth=0)
     ax.set(xlabel="step", ylabel="cumulative regret")

@@ -4,26 +4,39 @@ from collections.abc import Iterable
 from typing import Any
 
 import matplotlib
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
 from selbias.report.labels import label, labels
 
-PALETTE = sns.color_palette("colorblind")
+# seaborn's "colorblind". A result's figures do without seaborn, whose import takes a quarter of a command's
+# time.
+PALETTE = [
+    "#0173b2",
+    "#de8f05",
+    "#029e73",
+    "#d55e00",
+    "#cc78bc",
+    "#ca9161",
+    "#fbafe4",
+    "#949494",
+    "#ece133",
+    "#56b4e9",
+]
 CORRECTED, NAIVE, GUIDE = PALETTE[0], PALETTE[1], "0.45"
+DASHED: dict[str, Any] = {"color": GUIDE, "linestyle": "--", "linewidth": 1}
 # TeX would run users' labels as commands, and may not be installed.
 without_tex = matplotlib.rc_context({"text.usetex": False})
 
 
-def axes(ax: Axes | None, height: float = 4.2) -> Axes:
+def axes(ax: Axes | None) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+        ax = pyplot.subplots(figsize=(6.4, 4.2), layout="constrained")[1]
     for text in ax.findobj(Text):
         text.set_usetex(False)
-    sns.despine(ax=ax)
+    ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 

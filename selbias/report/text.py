@@ -18,6 +18,16 @@ if TYPE_CHECKING:
     from selbias.diagnostics.study import Study
 
 _WIDTH = 100
+_OVERALL = [
+    "replications",
+    "refused",
+    "failed",
+    "bias",
+    "rmse",
+    "se_over_spread",
+    "coverage",
+    "coverage_mcse",
+]
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,41 +115,44 @@ def paragraph(text: str, indent: str = "") -> str:
 
 
 def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = None) -> Summary:
-    table = result.to_frame()
-    if impact is None and "lower" in result.analysis:
-        impact = pd.Series(result.analysis)
-    caption, leaders = "Estimates with 95% intervals; bias is naive less estimate.", None
     if isinstance(result, RatingResult):
         board = result.leaderboard(top_of(result))
-        finding, leaders, shown = (
-            rating_finding(result, board),
-            _leaders(result, board),
-            board.index[:most_rows],
-        )
-        order = f" These are the best {most_rows} of {len(table):,} items."
-        table = table.iloc[result.index.get_indexer(shown)].set_axis(
-            pd.Index(names(result, shown), name="item")
-        )
+        finding = rating_finding(result, board)
+        leaders = _leaders(result, board)
+        shown = board.index[:most_rows]
+        table = result.to_frame().iloc[result.index.get_indexer(shown)]
+        table.index = pd.Index(names(result, shown), name="item")
+        order = f" These are the best {most_rows} of {len(board):,} items."
     else:
-        finding = bandit_finding(result, table, impact)
-        if result.first_stage_f.notna().any() and result.index.nlevels > 1:  # type: ignore[attr-defined]
-            table.insert(6, "self-fulfilling", result.self_fulfilling_bias)  # type: ignore[attr-defined]
+        if impact is None and "lower" in result.analysis:
+            impact = pd.Series(result.analysis)
+        table = _coefficients(result)
+        finding, leaders = bandit_finding(result, table, impact), None
         order = f" These are the {most_rows} of {len(table):,} coefficients with the most rows."
         table = table.iloc[np.sort(np.argsort(-result.counts, kind="stable")[:most_rows])]
-    caption += order * (len(result.estimates) > most_rows)
-    warned = [c.name for c in result.findings if c.status == "warn" and c.message not in result.caveat]
+    caption = "Estimates with 95% intervals; bias is naive less estimate." + order * (
+        len(result.counts) > most_rows
+    )
+    warned = [
+        own.name for own in result.findings if own.status == "warn" and own.message not in result.caveat
+    ]
     doubts = f"The checks warn about: {', '.join(warned)}." if warned else ""
-    finding = [result.caveat, *finding, doubts, result.assumes]
-    if any(check.status == "fail" for check in result.findings):
-        finding.insert(0, "A check failed, so do not rely on these numbers.")
-    facts = {
-        "Estimates": result.estimand,
-        "Rows": _rows(result.nobs, result.dropped),
-        **result.facts(),
-    }
+    finding = [_if_failed(result.findings), result.caveat, *finding, doubts, result.assumes]
+    facts = {"Estimates": result.estimand, "Rows": _rows(result.nobs, result.dropped), **result.facts()}
     return Summary(
         result.estimator, [*filter(None, finding)], facts, [Table(caption, table)], result.findings, leaders
     )
+
+
+def _if_failed(checks: tuple[Check, ...]) -> str:
+    return "A check failed, so do not rely on these numbers." * any(own.status == "fail" for own in checks)
+
+
+def _coefficients(result: Any) -> pd.DataFrame:
+    table = result.to_frame()
+    if result.first_stage_f.notna().any() and result.index.nlevels > 1:
+        table.insert(6, "self-fulfilling", result.self_fulfilling_bias)
+    return table
 
 
 def _leaders(result: RatingResult, board: pd.DataFrame) -> Table:
@@ -161,7 +174,7 @@ def summarise_value(value: "PolicyValue") -> Summary:
     (estimate, _, lower, upper), (gain, _, least, most) = table.to_numpy()
     verdict = "more than" if least > 0 else "less than" if most < 0 else "no different, beyond chance, from"
     finding = [
-        "A check failed, so do not rely on these numbers." * any(c.status == "fail" for c in value.findings),
+        _if_failed(value.findings),
         value.caveat,
         f"The policy would earn {estimate:.4g} a decision ({value.level:.0%} interval {lower:.4g} to "
         f"{upper:.4g}). That is {verdict} the logged policy's {value.logged:.4g}: a gain of {gain:.3g} "
@@ -201,21 +214,7 @@ def summarise_study(study: "Study") -> Summary:
         finding.append(sentence + (f", with {unfitted} fits left out." if unfitted else "."))
     shape = study.normality.xs("(overall)", level="parameter")
     tables = [
-        Table(
-            "Over all parameters; mcse is the Monte Carlo error.",
-            overall[
-                [
-                    "replications",
-                    "refused",
-                    "failed",
-                    "bias",
-                    "rmse",
-                    "se_over_spread",
-                    "coverage",
-                    "coverage_mcse",
-                ]
-            ],
-        ),
+        Table("Over all parameters; mcse is the Monte Carlo error.", overall[_OVERALL]),
         Table("The studentised estimates, which should be N(0, 1).", shape.drop(columns="shapiro_p")),
     ]
     if "size" in study.fits and study.fits["size"].nunique() > 1:
@@ -234,8 +233,8 @@ def summarise_normality(normality: "Normality") -> Summary:
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in table["verdict"].value_counts().items())
     facts = {
         "Resampled": (
-            f"by {normality.unit}, {len(normality.studentised):,} times; "
-            f"{normality.failed:,} more could not be fitted"
+            f"by {normality.unit}, {len(normality.studentised):,} times; {normality.failed:,} more could not "
+            "be fitted"
         )
     }
     shown = (

@@ -1,8 +1,11 @@
 """Results: plain arrays with their covariance. They are frozen, picklable and spelled as in linearmodels."""
 
 from selbias.results.base import Result
+from selbias.results.bernoulli import BernoulliResult
+from selbias.results.choice import ChoiceResult
 from selbias.results.clicks import ClickResult
-from selbias.results.ratings import BernoulliResult, ChoiceResult, CrossedEffectsResult, RatingResult
+from selbias.results.crossed import CrossedEffectsResult
+from selbias.results.ratings import RatingResult
 from selbias.results.response import ResponseResult
 
 __all__ = [

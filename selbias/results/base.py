@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -58,6 +58,10 @@ class Result(ABC):
         for value in vars(self).values():
             if isinstance(value, np.ndarray):
                 value.setflags(write=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is only cached."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -157,8 +161,8 @@ class Result(ABC):
 
     def __repr__(self) -> str:
         return (
-            f"<{self.estimator} result: {len(self.estimates):,} estimates "
-            f"from {self.nobs:,} rows; see .summary()>"
+            f"<{self.estimator} result: {len(self.estimates):,} estimates from {self.nobs:,} rows; see "
+            ".summary()>"
         )
 
     def _repr_html_(self) -> str:

@@ -1,6 +1,8 @@
 """Results by item."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -9,13 +11,11 @@ import pandas as pd
 from scipy import special
 
 from selbias import limits
-from selbias.errors import AssumptionError, listing
-from selbias.intervals import blend, critical_value, tail_of
+from selbias.errors import listing
+from selbias.intervals import blend, tail_of
 from selbias.logs.columns.labels import to_index
-from selbias.logs.sources import Log
 from selbias.results.base import NO_COVARIANCE, Result
 from selbias.results.leaderboard import Evidence, standings
-from selbias.results.reweighting import Reweighting
 from selbias.results.shared_errors import SharedErrors
 
 # With fewer items, the graded model's prior is so wide that it shrinks next to nothing.
@@ -30,6 +30,8 @@ class RatingResult(Result):
 
     kind: ClassVar[str] = "rating"
     outcome: ClassVar[str] = "quality"
+    has_graded_prior: ClassVar[bool] = False
+    """Whether the estimator fits grades by the graded model, which gives items a prior."""
     items: np.ndarray
     shared: SharedErrors | None
     titles: np.ndarray = field(default_factory=lambda: np.empty(0, object))
@@ -76,9 +78,7 @@ class RatingResult(Result):
         """
         if not isinstance(top, Integral) or top < 1:
             raise ValueError(f"top must be a whole number of at least 1, not {top!r}.")
-        table = pd.DataFrame(
-            standings(self._evidence(), top, tail_of(level)) | {"n": self.counts}, self.index
-        )
+        table = pd.DataFrame(self._standings(top, tail_of(level)) | {"n": self.counts}, self.index)
         if len(self.titles):
             table["label"] = self.titles
         return table.sort_values("estimate", ascending=False, kind="stable")
@@ -89,7 +89,8 @@ class RatingResult(Result):
         ``excess`` is that difference. Of the items listed, about `false_discovery_rate` at most are there by
         chance (Benjamini and Hochberg, 1995). An item whose move is largely shrinkage is never listed.
         """
-        tail_of(false_discovery_rate)
+        if not 0 < false_discovery_rate < 1:
+            raise ValueError(f"false_discovery_rate must lie between 0 and 1, not {false_discovery_rate!r}.")
         at, bias = np.flatnonzero(self._is_settled), self.baseline - self.estimates
         at = at[(self.bias_errors[at] > 0) & np.isfinite(bias[at])]
         excess = bias[at] - (self._typical_bias(at) if len(at) else 0)
@@ -113,21 +114,27 @@ class RatingResult(Result):
     @property
     def _is_shrunk(self) -> bool:
         """Whether the estimator has already drawn thin items toward the others."""
-        return False
+        return self.has_graded_prior and len(self.trials) >= _ITEMS_THAT_SHRINK
 
     @property
     def _is_settled(self) -> np.ndarray:
         """The items whose `bias` is selection, with next to no shrinkage in it."""
         if not self._is_shrunk:
             return np.ones(len(self.items), bool)
-        variances = self._evidence().variances
+        variances = self._evidence.variances
         return (variances < _LITTLE_SHRINKAGE * (self.estimates.var() + variances.mean())) & (self.counts > 9)
 
+    @cached_property
     def _evidence(self) -> Evidence:
         variances, factors = (self.shared or SharedErrors.none(len(self.items))).split(self.errors**2)
         return Evidence(
             self.estimates, variances, factors, self.counts, self.trials, self.scale, self._is_shrunk
         )
+
+    @cached_property
+    def _standings(self) -> Callable[[int, float], dict[str, np.ndarray]]:
+        """A report asks for the same ones several times."""
+        return lru_cache(maxsize=2)(partial(standings, self._evidence))
 
     def _typical_bias(self, at: np.ndarray) -> np.ndarray | float:
         return float((self.baseline - self.estimates)[at].mean())
@@ -171,142 +178,3 @@ def in_words(rates: dict[float, float]) -> dict[str, str]:
 
 def _root(variances: np.ndarray) -> np.ndarray:
     return np.sqrt(np.where(np.isnan(variances), np.inf, variances).clip(0))
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class BernoulliResult(RatingResult):
-    """Item qualities under like-or-not tastes."""
-
-    kind: ClassVar[str] = "bernoulli"
-    p_values: np.ndarray
-    p_errors: np.ndarray
-    p_by_item: bool
-    bonus: float
-    """What liking an item adds to its rating, as set or as estimated."""
-    rank_counts: np.ndarray
-    fitted_rank_counts: np.ndarray
-
-    @property
-    def _is_shrunk(self) -> bool:
-        return len(self.trials) >= _ITEMS_THAT_SHRINK
-
-    @property
-    def p(self) -> float | pd.Series:
-        """The chance that a user likes an item: a number, or a Series under ``p="item"``."""
-        return self._series(self.p_values, "p") if self.p_by_item else float(self.p_values[0])
-
-    @property
-    def p_std_error(self) -> float | pd.Series:
-        """Standard error of `p`."""
-        return self._series(self.p_errors, "p_std_error") if self.p_by_item else float(self.p_errors[0])
-
-    def facts(self) -> dict[str, str]:
-        p = f"{self.p_values[0]:.4g} (standard error {self.p_errors[0]:.2g})"
-        if self.p_by_item:
-            p = f"{self.p_values.min():.3g} to {self.p_values.max():.3g}, by item"
-        return {"Chance of liking an item": p, "Rating bonus for a liked item": f"{self.bonus:.3g}"}
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class CrossedEffectsResult(RatingResult):
-    """Item qualities from crossed user and item effects."""
-
-    kind: ClassVar[str] = "crossed"
-    has_level: bool
-    """Whether randomized ratings fix the level that all items share."""
-    variances: dict[str, float]
-    coefficients: dict[str, float]
-    reweighting: Reweighting | None = None
-
-    def weights(self, log: Log) -> pd.Series:
-        """Weights that make the self-selected rows of `log` stand for randomly assigned ones. They average 1.
-
-        They go by the rating and the item's popularity. Randomized rows get 1, and incomplete ones 0.
-        """
-        if not self.has_level:
-            raise AssumptionError(
-                "Weights take some randomly assigned ratings. Mark them with randomized, and fit again."
-            )
-        if self.reweighting is None:
-            raise ValueError(
-                "This result has no weights: all its ratings were random, or it was stored without them."
-            )
-        return self.reweighting.weights(log, self.items)
-
-    @property
-    def _is_shrunk(self) -> bool:
-        return True
-
-    @property
-    def variance_components(self) -> pd.Series:
-        """Variances of the ``user`` effects, the ``item`` effects and the ``residual``."""
-        return pd.Series(self.variances, name="variance")
-
-    @property
-    def fixed_effects(self) -> pd.Series:
-        """The mean, and the coefficients of popularity, features and self-selection."""
-        return pd.Series(self.coefficients, name="estimate")
-
-    def facts(self) -> dict[str, str]:
-        return {"Variances": ", ".join(f"{name} {value:.3g}" for name, value in self.variances.items())}
-
-
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class ChoiceResult(RatingResult):
-    """Item qualities under continuous tastes, with their level and their differences apart."""
-
-    kind: ClassVar[str] = "choice"
-    family: str
-    """The family of tastes in use: "gumbel" or "normal"."""
-    slope: float
-    """Rating points per unit of taste."""
-    family_doubt: float
-    """The part of every standard error that stands for doubt about the family."""
-    choice_coefficients: dict[str, float]
-    log_likelihoods: dict[str, float]
-    """The choice log-likelihood of each family."""
-    like_or_not_gain: float
-    """How much better like-or-not tastes would fit, in log-likelihood. Below 0 they fit worse."""
-    response: dict[float, float]
-    stored_errors: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """Those about the mean, if a file gave them in place of a covariance."""
-
-    @property
-    def _is_shrunk(self) -> bool:
-        return len(self.trials) >= _ITEMS_THAT_SHRINK
-
-    @property
-    def choice_params(self) -> pd.Series:
-        """How the score and the other columns move the choice, per unit of each column."""
-        return pd.Series(self.choice_coefficients, name="estimate")
-
-    @property
-    def response_rates(self) -> pd.Series:
-        """The chance that a choice of a typical item is rated, by grade. Empty unless it was estimated."""
-        return by_grade(self.response)
-
-    def level(self, level: float = 0.95) -> pd.Series:
-        """The mean quality over the items, which is what a wrong family of tastes gets wrong."""
-        mean, error = self.estimates.mean(), self._errors_about_mean()[-1]
-        margin = float(critical_value(tail_of(level))) * error
-        figures = {
-            "estimate": mean,
-            "std_error": error,
-            "lower": max(mean - margin, self.scale[0]),
-            "upper": min(mean + margin, self.scale[1]),
-        }
-        return pd.Series(figures, name="level")
-
-    def _errors_about_mean(self) -> np.ndarray:
-        return self.stored_errors if len(self.stored_errors) else super()._errors_about_mean()
-
-    def facts(self) -> dict[str, str]:
-        level, typical = self.level(), self.differences()["std_error"].median()
-        return {
-            "Tastes": f"{self.family}, worth {self.slope:.3g} rating points a unit",
-            "Mean quality": (
-                f"{level['estimate']:.3g} (95% interval {level['lower']:.3g} to {level['upper']:.3g})"
-            ),
-            "Typical standard error of a difference from the mean": f"{typical:.2g}",
-            **in_words(self.response),
-        }

@@ -8,7 +8,7 @@ import numpy as np
 from selbias.bandits.control.controls import Controls
 from selbias.bandits.control.first_stage import FirstStage
 from selbias.bandits.control.sandwich import CONTROL, NOISE, Sandwich
-from selbias.bandits.iv.checks import MISFIT_THAT_MATTERS, check_determined
+from selbias.bandits.iv.checks import MISFIT_THAT_MATTERS, STRONGER_INSTRUMENT, check_determined
 from selbias.bandits.iv.scatter import Request, own_pairs
 from selbias.bandits.iv.strength import WEAK_F, score_tail, strength
 from selbias.bandits.iv.sums import Sums
@@ -21,7 +21,6 @@ from selbias.linalg import independent, quadratic, whitening
 _SHAPE_THAT_MATTERS = 0.001
 # A moment of which the fit leaves less than this share of the variance tests nothing.
 _LEFT = 0.02
-_ADVICE = "Add an instrument that moves the endogenous covariates, or collect more rows."
 
 
 def check_first_stage(
@@ -45,7 +44,7 @@ def check_strength(sums: Sums, exogenous: np.ndarray) -> tuple[Check, np.ndarray
     # Only the first stage matters, so the reward's errors may come from the sample.
     one_line = replace(model, known=np.where(np.arange(len(groups)), 0, np.nan))
     quick = replace(sums, model=one_line, design=replace(design, controls=range(0)), rows=None)
-    fit = two_stage(replace(quick, gauge=sums.sampled or sums.gauge), system, _ADVICE)
+    fit = two_stage(replace(quick, gauge=sums.sampled or sums.gauge), system, STRONGER_INSTRUMENT)
     found = strength(replace(fit, sums=quick))
     f = found.f[0, : len(model.terms)]
     weakest = int(f[-len(model.endog) :].argmin())
@@ -58,7 +57,8 @@ def check_strength(sums: Sums, exogenous: np.ndarray) -> tuple[Check, np.ndarray
             "finer unit."
         )
     elif status != "pass":
-        message += f" That is {'too weak' if status == 'fail' else 'low'} for a control function. {_ADVICE}"
+        verdict = "too weak" if status == "fail" else "low"
+        message += f" That is {verdict} for a control function. {STRONGER_INSTRUMENT}"
     return Check("first-stage F", status, least, chi2_tail(least * dof, dof), message), f
 
 
@@ -89,9 +89,8 @@ def _check_shape(sums: Sums, controls: Controls) -> Check:
         min(1, pvalues[worst] * len(pvalues)),
         explained[worst] > _SHAPE_THAT_MATTERS + dof / rows,
         "The instruments and exogenous covariates move only the mean and spread of the endogenous ones.",
-        "The instruments or exogenous covariates change the shape of an endogenous covariate, beyond "
-        "its mean "
-        "and spread, so no one control serves all rows. Transform it, as by a logarithm, or use 2SLS.",
+        "The instruments or exogenous covariates change the shape of an endogenous covariate, beyond its "
+        "mean and spread, so no one control serves all rows. Transform it, as by a logarithm, or use 2SLS.",
         powered=has_power(0.1 * (clusters or rows), dof),
     )
 
@@ -129,9 +128,8 @@ def check_one_control(sandwich: Sandwich) -> Check:
         sandwich.interactions,
         "The surprise goes with the same noise in every arm, and at every value of the instruments.",
         "The surprise goes with different noise in different arms, or at different values of the "
-        "instruments. The reward is not linear in an endogenous covariate, the arms do not share one "
-        "noise, or "
-        "the policy saw something that the log lacks. Add what is missing, or use ArmSpecific2SLS with "
+        "instruments. The reward is not linear in an endogenous covariate, the arms do not share one noise, "
+        "or the policy saw something that the log lacks. Add what is missing, or use ArmSpecific2SLS with "
         "propensities.",
     )
 

@@ -19,6 +19,7 @@ from selbias.bandits.iv.sums import Sums
 from selbias.bandits.result import BanditResult
 from selbias.errors import AssumptionError
 from selbias.logs.bandit import BanditLog, Decisions
+from selbias.logs.samples import Distribution
 from selbias.logs.sources import Log
 
 ASSUMES = (
@@ -54,15 +55,12 @@ class ArmControlFunction(InstrumentedEstimator):
     def fit(self, log: Log) -> BanditResult:
         decisions, model = self._read(log)
         _require_quantities(decisions, model)
-        splines: dict[str, Any] = {
-            "distributions": decisions.reduce(partial(distributions, model), "Placing knots")
-        }
-        splines["size"] = len(model.instrument_names) + 1
-        first, controls, rows, sums = self._controlled(decisions, model, {}, splines)
+        knots = decisions.reduce(partial(distributions, model), "Placing knots")
+        size = len(model.instrument_names) + 1
+        first, controls, rows, sums = self._controlled(decisions, model, knots, size, is_curved=False)
         if first.misses_a_curve(sums):
-            splines["size"] += int(np.clip(np.sqrt(decisions.nobs) / 8, 8, 40))
-            splines["quadratic"] = True
-            first, controls, rows, sums = self._controlled(decisions, model, splines, splines)
+            size += int(np.clip(np.sqrt(decisions.nobs) / 8, 8, 40))
+            first, controls, rows, sums = self._controlled(decisions, model, knots, size, is_curved=True)
 
         sandwich = Sandwich.of(fit_by_arm(sums, sums.design.covariates), first, controls, rows)
         on_first_stage, f = checks.check_first_stage(sums, first, controls, decisions.sample)
@@ -80,14 +78,16 @@ class ArmControlFunction(InstrumentedEstimator):
         return self._checked(replace(result, dof=np.minimum(result.dof, f.min() / _F_PER_DOF)))
 
     def _controlled(
-        self, log: BanditLog, model: Model, fitted: dict[str, Any], tested: dict[str, Any]
+        self, log: BanditLog, model: Model, knots: dict[int, Distribution], size: int, is_curved: bool
     ) -> tuple[FirstStage, Controls, BanditLog, Sums]:
-        """The first stage uses the `fitted` splines. The second stage's sums hold the `tested` ones."""
+        """The second stage's sums hold splines of about `size` columns. So does a curved first stage."""
         one_arm = replace(model, arms=[None], known=np.full(1, np.nan))
-        first = FirstStage.of(log.as_one_arm(), one_arm, Design.of(one_arm, **fitted))
+        first = FirstStage.of(
+            log.as_one_arm(), one_arm, Design.of(one_arm, knots if is_curved else None, size, is_curved)
+        )
         log = log.changed(partial(_extended, first, len(model.arms))).as_arms()
         controls = Controls.of(log, model)
-        design = Design.of(model, **tested, controls=controls.splines, carried=controls.carried)
+        design = Design.of(model, knots, size, is_curved, controls.splines, controls.carried)
         return first, controls, log, usable_sums(log, model, design, self.cov_type, self.engine)
 
     def _estimate(self, log: BanditLog, model: Model) -> NoReturn:

@@ -57,10 +57,8 @@ class Sandwich:
         of_control = slice(size - len(sums.design.controls), size)
         residuals = np.zeros((system.width, SURPRISE + 2 * count))
         residuals[-1, [NOISE, NAIVE]], residuals[:size, NOISE], residuals[:size, NAIVE] = 1, -slopes, -naive
-        residuals[of_control, CONTROL], residuals[tested:-1, SURPRISE:] = (
-            slopes[of_control],
-            np.eye(2 * count),
-        )
+        residuals[of_control, CONTROL] = slopes[of_control]
+        residuals[tested:-1, SURPRISE:] = np.eye(2 * count)
 
         # On a long log, a sample gives all but the second stage's own part to within a percent or two.
         gauge = sums.sampled or sums.gauge

@@ -59,10 +59,9 @@ def _judge(sums: Sums, log: BanditLog, robust: bool) -> Check:
         min(1, 2 * z[first:].size * special.stdtr(max(dof, 1), -abs(z[arm, term]))),
         abs(correlations[arm, term]) > _CORRELATION_THAT_MATTERS,
         "The endogenous covariates do not predict the arm. What the policy saw and did not log is untested.",
-        f"The endogenous covariate {term_names(False, sums.model.endog)[term]!r} "
-        f"predicts arm {sums.model.arms[arm]!r} (partial "
-        f"correlation {correlations[arm, term]:.2f}), as under a greedy policy, so "
-        f"each arm's rows are selected on the noise. {remedy}",
+        f"The endogenous covariate {term_names(False, sums.model.endog)[term]!r} predicts arm "
+        f"{sums.model.arms[arm]!r} (partial correlation {correlations[arm, term]:.2f}), as under a greedy "
+        f"policy, so each arm's rows are selected on the noise. {remedy}",
         # A partial correlation of 0.3; a greedy policy gives more.
         powered=has_power(0.3**2 * units),
     )

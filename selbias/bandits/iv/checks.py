@@ -19,6 +19,7 @@ _RANK_LEVEL = 0.05
 MISFIT_THAT_MATTERS = 1e-3
 # An instrument that leaves this share of a covariate's variance is that covariate, rounded.
 _DETERMINED = 1e-3
+STRONGER_INSTRUMENT = "Add an instrument that moves the endogenous covariates, or collect more rows."
 _TOO_FEW = "There are too few clusters to test this."
 
 

@@ -270,14 +270,16 @@ class Design:
         """The map from u to ``u[:count]``."""
         return np.eye(self.width, count)
 
-    def expand(self, raw: np.ndarray, arm: np.ndarray | int) -> np.ndarray:
-        """u for each column of `raw`, as the columns of the result. `fill` does the same inside loops."""
-        source, low, high, centre = self.atoms.T[..., None]
-        values = raw[source.ravel().astype(int)]
-        atoms = np.where(low == high, values == low, values.clip(low, high) - centre)
-        atoms[0] = 1
-        u = atoms[self.factors[:, 0]] * atoms[self.factors[:, 1]]
-        u[-1] -= self.offsets[arm]
+    def expand(self, raw: Any, group: np.ndarray | int) -> np.ndarray:
+        """u for each row of the `raw` columns, as the columns of the result. `fill` is the same, compiled."""
+        atoms = {0: 1.0} | {
+            atom: _atom_of(raw[int(self.atoms[atom, 0])], *self.atoms[atom, 1:])
+            for atom in set(self.factors[self.factors > 0].tolist())
+        }
+        u = np.empty((self.width, len(raw[0])))
+        for column, (first, second) in zip(u, self.factors.tolist(), strict=True):
+            np.multiply(atoms[first], atoms[second], out=column)
+        u[-1] -= self.offsets[group % len(self.offsets) if np.ptp(self.offsets) else 0]
         return u
 
     def keeping(self, columns: Any) -> "Design":
@@ -288,15 +290,7 @@ class Design:
         """Spans of the rows that fit in the processor's cache, each with its u."""
         for start in range(0, len(rows.group), _ROWS_AT_ONCE):
             span = slice(start, start + _ROWS_AT_ONCE)
-            atoms = {0: 1.0} | {
-                atom: _atom_of(rows.columns[int(self.atoms[atom, 0])][span], *self.atoms[atom, 1:])
-                for atom in np.unique(self.factors[self.factors > 0]).tolist()
-            }
-            u = np.empty((self.width, len(rows.group[span])))
-            for column, (first, second) in zip(u, self.factors.tolist(), strict=True):
-                np.multiply(atoms[first], atoms[second], out=column)
-            u[-1] -= self.offsets[rows.group[span] % len(self.offsets) if np.ptp(self.offsets) else 0]
-            yield span, u
+            yield span, self.expand([column[span] for column in rows.columns], rows.group[span])
 
 
 def _atom_of(values: np.ndarray, low: float, high: float, centre: float) -> np.ndarray:

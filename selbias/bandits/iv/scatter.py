@@ -195,10 +195,8 @@ def _by_cluster(system: System, by_cell: Tally, wanted: Sweep) -> Iterator[tuple
     )
     for own in system.groups:
         codes, clusters = pd.factorize(np.concatenate([cluster[cells[group]] for group in own]))
-        sums, noise = (
-            np.zeros((len(clusters), wanted.scored, system.width)),
-            np.zeros((len(clusters), residuals)),
-        )
+        sums = np.zeros((len(clusters), wanted.scored, system.width))
+        noise = np.zeros((len(clusters), residuals))
         for group, (places, mix) in zip(own, system.maps, strict=True):
             values = by_cell.sums.take(cells[group], axis=0)
             rows, codes = np.split(codes, [len(values)])

@@ -16,9 +16,9 @@ import pandas as pd
 from selbias.bandits.iv.design import Design, fill
 from selbias.compiled import compiled
 from selbias.logs.bandit import Decisions
-from selbias.logs.sums import Tally
+from selbias.logs.sums import Tally, frozen
 
-_CHUNK, _FEW_GROUPS = 42_040, 6
+_CHUNK = 42_040
 # Unpadded, the columns of a tile would evict each other from the cache.
 _TILE, _PADDED = 512, 520
 
@@ -43,7 +43,7 @@ def sweep(design: Design, wanted: Sweep, streams: bool, decisions: Decisions) ->
     by_cell = np.zeros((len(keys), wanted.scored * width + residuals))
     size = max(_CHUNK, 64 * groups)
     for start in range(0, len(decisions.group), size):
-        raw, starts, order = _by_group(decisions[start : start + size], groups)
+        raw, starts, order = _by_group(decisions[start : start + size], groups, streams)
         rows = raw, starts, cells[start:].take(order) if len(cells) else cells
         if streams:
             _in_tiles(*rows, design.atoms, design.factors, design.offsets, wanted, products, powers, by_cell)
@@ -52,21 +52,32 @@ def sweep(design: Design, wanted: Sweep, streams: bool, decisions: Decisions) ->
     return [products, powers, Tally(keys, by_cell)]
 
 
-def _by_group(decisions: Decisions, groups: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _by_group(decisions: Decisions, groups: int, streams: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The raw columns and last the weight, in order of group; where each group starts; and that order."""
-    if groups <= _FEW_GROUPS:
-        members = [np.flatnonzero(decisions.group == group) for group in range(groups)]
-        order, sizes = np.concatenate(members), np.array([*map(len, members)])
+    if streams:
+        order, starts = np.empty(len(decisions.group), np.intp), np.zeros(groups + 2, np.intp)
+        _counting_sort(frozen(decisions.group.astype(np.intp, copy=False)), order, starts)
     else:
-        order, sizes = (
-            decisions.group.astype(np.int16).argsort(kind="stable"),
-            np.bincount(decisions.group, None, groups),
-        )
+        order = decisions.group.argsort(kind="stable")
+        starts = decisions.group[order].searchsorted(np.arange(groups + 1))
     raw = np.empty((len(decisions.columns) + 1, len(order)))
     for column, target in zip(decisions.columns, raw, strict=False):
         column.astype(float, copy=False).take(order, out=target, mode="wrap")
     raw[-1] = 1 if decisions.weight is None else decisions.weight.take(order)
-    return raw, np.append(0, sizes.cumsum()), order
+    return raw, starts[: groups + 1], order
+
+
+@compiled()
+def _counting_sort(group: np.ndarray, order: np.ndarray, starts: np.ndarray) -> None:
+    """`starts` comes as zeros, two more than the groups. Placing the rows moves each start into its place."""
+    for row in range(len(group)):
+        starts[np.uintp(group[row] + 2)] += 1
+    for own in range(2, len(starts)):
+        starts[own] += starts[own - 1]
+    for row in range(len(group)):
+        following = np.uintp(group[row] + 1)
+        order[np.uintp(starts[following])] = row
+        starts[following] += 1
 
 
 def _in_numpy(
@@ -81,7 +92,7 @@ def _in_numpy(
 ) -> None:
     for group in np.flatnonzero(np.diff(starts)).tolist():
         rows = slice(starts[group], starts[group + 1])
-        u, weight = design.expand(raw[:, rows], group % len(design.offsets)), raw[-1, rows]
+        u, weight = design.expand(raw[:, rows], group), raw[-1, rows]
         e = wanted.directions[group] @ u
         e[wanted.weighted] *= weight
         powers[group] += np.column_stack([(e**2).sum(axis=1), ((e**2) ** 2).sum(axis=1)])

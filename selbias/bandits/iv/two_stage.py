@@ -247,7 +247,7 @@ def _stackable(sums: Sums, system: System) -> tuple[Decisions, np.ndarray]:
     if sums.rows is None:
         raise AssumptionError("linearmodels needs at least two clusters.")
     rows = sums.rows[np.isin(sums.rows.group, system.groups)]
-    return rows, sums.design.expand(np.array(rows.columns, dtype=float), rows.group % len(sums.model.arms))
+    return rows, sums.design.expand(rows.columns, rows.group)
 
 
 def _iv2sls(sums: Sums, rows: Decisions, reward: Any, regressors: Any, instruments: np.ndarray) -> Any:

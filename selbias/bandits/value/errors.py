@@ -1,6 +1,6 @@
 """From a policy's scores to its intervals, and whether the log can speak for it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,75 +16,91 @@ from selbias.logs.sums import Tally
 # The share of the policy's play that the log may have had no chance of.
 _BLIND_SHARE = 0.01
 _OVERLAP = "overlap"
+_TINY = 1e-50
+
+
+class _Precision(NamedTuple):
+    """Of the value, without shocks. For clicks, also its `rate` and the `rows` that it is worth."""
+
+    variance: float
+    dof: float
+    rate: np.ndarray = np.empty(0)
+    rows: np.ndarray = np.empty(0)
 
 
 def judged(sums: dict[str, Any], log: BanditLog, tail: float) -> dict[str, Any]:
     """The fields of a `PolicyValue`. Arrays run over the value and the gain."""
     totals = ScoreSums(*sums["totals"])
-    total, squares, fourths = np.maximum(
-        [totals.weights, totals.weight_squares, totals.weight_fourths], 1e-50
-    )
-    count = totals.rows
-    means = np.array([totals.score, totals.gain]) / count
-    unseen = max(totals.least_squares / squares, 1) if total > 1e-50 else 1.0
-    unseen = unseen if unseen > RATIO_THAT_MATTERS else 1.0
-    effective = total**2 / squares / unseen if total > 1e-50 else 0.0
+    count, squares = totals.rows, max(totals.weight_squares, _TINY)
+    means, (lowest, highest) = np.array([totals.score, totals.gain]) / count, log.reward_grades.scale
     sandwich = (np.array([totals.score_squares, totals.gain_squares]) - count * means**2).clip(0)
     cluster_dof = np.inf
     if log.clusters:
         sandwich, by_cluster = _clustered(sums["clusters"], log.cluster_counts, means)
-        cluster_dof = float(dof_of_clusters(squares**2 / max(by_cluster, 1e-100)))
+        cluster_dof = float(dof_of_clusters(squares**2 / max(by_cluster, _TINY**2)))
     sandwich, parts = sandwich / count**2, _shocks(sums, log)
-    shocks = sum((part for part, _ in parts), np.zeros(2))
+    shocks, is_rate = sum((part for part, _ in parts), np.zeros(2)), log.reward_grades.is_binary
+    own = _of_rate(totals, sandwich[0], log) if is_rate else _of_mean(totals, sandwich[0])
 
-    value, (lowest, highest) = log.reward_mean + means[0], log.reward_grades.scale
-    if log.reward_grades.is_binary:
-        span, rows = highest - lowest, np.array([max(effective, 1e-3)])
-        rate = np.array([(value - lowest) / span]).clip(0, 1)
-        spread = span**2 * np.maximum(rate * (1 - rate), 0.25 / (rows + 1))
-        effects = unseen * sandwich[0] * rows / spread
-        rows /= np.maximum(weighted_effects(effects, rate, rows), effects * bool(log.clusters))
-        variance, dof = (spread / rows).item(), cluster_dof
-    else:
-        noise, noise_squared = np.maximum(np.array([totals.noise, totals.noise_squares]) / total, 1e-100)
-        least, dof = floor_and_dof(
-            sandwich[0], squares / count**2, fourths / count**4, noise, noise_squared / noise
-        )
-        variance, dof = unseen * max(sandwich[0], least), min(dof, cluster_dof)
     # What the sandwich missed is in the weighted rewards, and the gain weights them by w − 1.
-    in_gain = np.clip((squares - 2 * total + count) / squares, 0, 1)
-    variances = (
-        np.maximum(sandwich + (variance - sandwich[0]) * np.array([1, in_gain]), sandwich / 2) + shocks
-    )
-    errors, dofs = np.sqrt(variances), np.minimum(dof, combined_dof(variances, parts))
+    shares = np.array([1, np.clip((squares - 2 * totals.weights + count) / squares, 0, 1)])
+    variances = np.maximum(sandwich + (own.variance - sandwich[0]) * shares, sandwich / 2) + shocks
+    errors, dofs = np.sqrt(variances), np.minimum(min(own.dof, cluster_dof), combined_dof(variances, parts))
     reach = np.tile(critical_value(tail, dofs), (2, 1))
-    if log.reward_grades.is_binary:
-        trials = rate_trials(rate, rows, shocks[0] / span**2, dofs[:1])
-        margins = span * np.abs(
-            np.array(rate_interval(rate, trials, tail, np.array([totals.agreeing]))) - rate
-        )
-        lean = margins / errors[0] / reach[0, 0]
-        reach *= 1 + (lean - 1) * np.array([1, in_gain])
+    if is_rate:
+        trials = rate_trials(own.rate, own.rows, shocks[0] / (highest - lowest) ** 2, dofs[:1])
+        ends = np.array(rate_interval(own.rate, trials, tail, np.array([totals.agreeing])))
+        lean = (highest - lowest) * np.abs(ends - own.rate) / errors[0] / reach[0, 0]
+        reach *= 1 + (lean - 1) * shares
 
-    logged, value = log.reward_mean + means[0] - means[1], np.clip(value, lowest, highest)
-    estimates = np.array([value, value - logged])
-    ends = (estimates + np.array([[-1], [1]]) * np.where(errors > 0, reach, 0) * errors).clip(
-        [lowest, lowest - logged], [highest, highest - logged]
-    )
-    widening = np.sqrt(variances / (variances - shocks).clip(1e-300)).max()
+    logged = log.reward_mean + means[0] - means[1]
+    value = np.clip(log.reward_mean + means[0], lowest, highest)
+    estimates, margins = np.array([value, value - logged]), np.where(errors > 0, reach, 0) * errors
+    ends = (estimates + [[-1], [1]] * margins).clip([lowest, lowest - logged], [highest, highest - logged])
     findings = (
-        _check_overlap(totals, unseen),
-        _check_rows(effective, int(count)),
+        _check_overlap(totals, _unseen(totals)),
+        _check_rows(_effective_rows(totals), int(count)),
         *check_clusters(log.clusters),
-        *check_time(log.timeline, widening),
+        *check_time(log.timeline, np.sqrt(variances / (variances - shocks).clip(1e-300)).max()),
     )
-    figures = tuple(map(tuple, np.column_stack([estimates, errors, *ends]).tolist()))
     return {
-        "figures": figures,
+        "figures": tuple(map(tuple, np.column_stack([estimates, errors, *ends]).tolist())),
         "logged": float(logged),
-        "effective_rows": float(effective),
+        "effective_rows": _effective_rows(totals),
         "findings": findings,
     }
+
+
+def _unseen(totals: ScoreSums) -> float:
+    """A factor on the variance, for the large weights that happened not to turn up."""
+    ratio = totals.least_squares / max(totals.weight_squares, _TINY)
+    return ratio if totals.weights > _TINY and ratio > RATIO_THAT_MATTERS else 1.0
+
+
+def _effective_rows(totals: ScoreSums) -> float:
+    return (
+        float(totals.weights**2 / totals.weight_squares / _unseen(totals)) if totals.weights > _TINY else 0.0
+    )
+
+
+def _of_rate(totals: ScoreSums, sandwich: float, log: BanditLog) -> _Precision:
+    (lowest, highest), rows = log.reward_grades.scale, np.array([max(_effective_rows(totals), 1e-3)])
+    rate = np.array([(log.reward_mean + totals.score / totals.rows - lowest) / (highest - lowest)]).clip(0, 1)
+    spread = (highest - lowest) ** 2 * np.maximum(rate * (1 - rate), 0.25 / (rows + 1))
+    effects = _unseen(totals) * sandwich * rows / spread
+    rows /= np.maximum(weighted_effects(effects, rate, rows), effects * bool(log.clusters))
+    return _Precision((spread / rows).item(), np.inf, rate, rows)
+
+
+def _of_mean(totals: ScoreSums, sandwich: float) -> _Precision:
+    total, squares, fourths = np.maximum(
+        [totals.weights, totals.weight_squares, totals.weight_fourths], _TINY
+    )
+    noise, noise_squared = np.maximum(np.array([totals.noise, totals.noise_squares]) / total, _TINY**2)
+    least, dof = floor_and_dof(
+        sandwich, squares / totals.rows**2, fourths / totals.rows**4, noise, noise_squared / noise
+    )
+    return _Precision(_unseen(totals) * max(sandwich, least), dof)
 
 
 def _clustered(by_cell: Tally, ways: tuple[int, ...], means: np.ndarray) -> tuple[np.ndarray, float]:
@@ -129,9 +145,8 @@ def _check_overlap(totals: ScoreSums, unseen: float) -> Check:
     count, total, squares = totals.rows, totals.weights, totals.weight_squares
     if (blind := totals.blind / count) > _BLIND_SHARE:
         message = (
-            f"In {blind:.0%} of its decisions the policy plays an arm that had no chance: there the "
-            "logged arm's "
-            "propensity is 1. Log with some exploration, or value a policy that follows the log in "
+            f"In {blind:.0%} of its decisions the policy plays an arm that had no chance: there the logged "
+            "arm's propensity is 1. Log with some exploration, or value a policy that follows the log in "
             "those rows."
         )
         return note(_OVERLAP, "fail", message, blind)

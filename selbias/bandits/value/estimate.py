@@ -13,7 +13,7 @@ from selbias.bandits.value.result import PolicyValue
 from selbias.bandits.value.rewards import RewardModel
 from selbias.bandits.value.scores import ScoreSums, summed_scores
 from selbias.bandits.value.stages import staging
-from selbias.checks import gaps_caveat, refuse_failures
+from selbias.checks import incomplete_caveat, refuse_failures
 from selbias.estimator import Estimator, as_list
 from selbias.intervals import tail_of
 from selbias.logs.bandit import BanditLog, Decisions, bandit_fields
@@ -82,10 +82,8 @@ def policy_value(
     reader = Reader(source, fields)
     decisions = BanditLog(Excerpt(reader, own_roles), [*map(str, names)], sums_weights=False)
     arms, (stages, stage_of) = decisions.arms, staging(decisions, learns)
-    model, periods = (
-        RewardModel.of(decisions, stages, stage_of),
-        len(decisions.timeline.starts) if decisions.timeline else 0,
-    )
+    model = RewardModel.of(decisions, stages, stage_of)
+    periods = len(decisions.timeline.starts) if decisions.timeline else 0
     score = partial(summed_scores, model, stage_of, decisions.cluster_counts, periods)
     decode, fits = partial(_decode, decisions.decode, own_roles), {}
     if learns:
@@ -117,7 +115,7 @@ def policy_value(
         level=level,
         nobs=rows,
         dropped=dict(+dropped),
-        caveat=gaps_caveat(incomplete, "Whatever left rows incomplete", "rows were left out"),
+        caveat=incomplete_caveat(incomplete),
         learned=tuple(fits.values()),
     )
     if strict:

@@ -71,11 +71,9 @@ def _add_rows(
     u: np.ndarray, stage: np.ndarray, arm: np.ndarray, weight: np.ndarray, grams: np.ndarray
 ) -> None:
     for row in range(len(arm)):
-        when, own, scale = (
-            np.uintp(stage[row]),
-            np.uintp(arm[row]),
-            fitting_weight(weight[row], grams.shape[1]),
-        )
+        when = np.uintp(stage[row])
+        own = np.uintp(arm[row])
+        scale = fitting_weight(weight[row], grams.shape[1])
         for i in range(len(u)):
             for j in range(i + 1 if u[i, row] else 0):
                 grams[when, own, i, j] += scale * u[i, row] * u[j, row]

@@ -53,11 +53,9 @@ def summed_scores(
     chances = np.empty((0, arms)) if target.chances is None else np.ascontiguousarray(target.chances)
     # Chances that every row shares are one more arm, so a row need not visit them all.
     slopes = np.hstack([model.slopes, chances[: len(chances) == 1] @ model.slopes])
-    totals, cells, by_row = (
-        np.zeros(len(ScoreSums._fields)),
-        np.zeros((arms, periods, 4)),
-        np.zeros((count * bool(ways), 5)),
-    )
+    totals = np.zeros(len(ScoreSums._fields))
+    cells = np.zeros((arms, periods, 4))
+    by_row = np.zeros((count * bool(ways), 5))
     period = rows.group if rows.period is None else rows.period
     for span, u in model.design.in_chunks(rows):
         logged = (

@@ -36,9 +36,8 @@ def from_function(policy: Callable[..., Any], arms: Sequence[Any], frame: pd.Dat
     answer = policy(frame)
     if np.ndim(answer) != 1 + isinstance(answer, pd.DataFrame) or len(answer) != len(frame):
         raise ValueError(
-            f"The policy must give an arm for each of the {len(frame):,} rows that it gets, or a "
-            "DataFrame of "
-            f"probabilities with a column for each arm. It gave shape {np.shape(answer)}."
+            f"The policy must give an arm for each of the {len(frame):,} rows that it gets, or a DataFrame "
+            f"of probabilities with a column for each arm. It gave shape {np.shape(answer)}."
         )
     # An answer in another order is put back, unless its index only counts its rows.
     has_labels = isinstance(answer, pd.Series | pd.DataFrame) and not isinstance(answer.index, pd.RangeIndex)
@@ -50,7 +49,7 @@ def from_function(policy: Callable[..., Any], arms: Sequence[Any], frame: pd.Dat
         is_given = ~np.isnan(values.sum(axis=1))
         table = chances_by_arm(answer.columns, values if is_given.all() else values[is_given], arms)
         return Target(np.where(is_given, is_given.cumsum() - 1, -1), table)
-    codes, values = pd.factorize(pd.Series(answer).array[kept])
+    codes, values = pd.Series(answer).iloc[kept].factorize()
     positions = _positions(Labels(np.arange(len(values)), np.asarray(values, object)), arms)
     return Target(np.append(positions, -1)[codes])
 
@@ -113,5 +112,6 @@ def from_fits(
     index, stages, covariates = np.full(rows.count, -1), stage_of(rows), rows.named(roles)
     for stage, fit in fits.items():
         places = _positions(Labels(np.arange(len(fit.arms)), np.fromiter(fit.arms, object)), arms)
-        index[stages == stage] = places[fit._choices(covariates.only(stages == stage, ""))]
+        rewards = fit._rewards.expected(covariates.only(stages == stage, ""), if_open=-np.inf)
+        index[stages == stage] = places[rewards.argmax(axis=1)]
     return Target(index)

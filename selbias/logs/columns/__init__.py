@@ -126,7 +126,7 @@ def _is_declared(column: pd.Series) -> bool:
 def _factorize(column: pd.Series) -> tuple[np.ndarray, Any]:
     """Codes, and the distinct values: in Arrow if they are all text, and otherwise in NumPy."""
     try:
-        codes, distinct = pd.factorize(column.array)
+        codes, distinct = column.array.factorize()
         if isinstance(distinct, pd.Categorical):
             distinct = distinct.categories.take(distinct.codes).array
         if infer_dtype(distinct) == "string":

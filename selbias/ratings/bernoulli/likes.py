@@ -29,9 +29,8 @@ from selbias.ratings.bernoulli.rank_law import (
 from selbias.ratings.bernoulli.reach import check_ties, read_visits
 
 _RANK_ADVICE = (
-    "Either tastes are continuous or some items were out of reach. Log "
-    "whole slates, for ChoiceDebiaser or this "
-    "estimator, or ask for relative feedback."
+    "Either tastes are continuous or some items were out of reach. Log whole slates, for ChoiceDebiaser or "
+    "this estimator, or ask for relative feedback."
 )
 _SLATE_ADVICE = "If tastes are continuous, use ChoiceDebiaser."
 
@@ -190,9 +189,8 @@ def _check_lock_in(observed: np.ndarray) -> list[Check]:
     if not 0 < share < 0.03:
         return []
     message = (
-        f"Only {share:.2%} of choices are below rank 1, as when the top "
-        "item has pulled out of the others' reach. "
-        "Log whole slates, or ask for relative feedback."
+        f"Only {share:.2%} of choices are below rank 1, as when the top item has pulled out of the others' "
+        "reach. Log whole slates, or ask for relative feedback."
     )
     return [note("choices below the top", "fail", message, share)]
 

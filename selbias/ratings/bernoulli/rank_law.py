@@ -117,9 +117,8 @@ def check_ranks(observed: np.ndarray, expected: np.ndarray, advice: str) -> Chec
         chi2_tail(statistic, len(starts) - 2),
         misplaced > 0.01,
         "The chosen ranks follow the fitted law.",
-        "The chosen ranks do not follow the law of like-or-not tastes: "
-        f"{misplaced:.0%} of choices are at other "
-        f"ranks than it expects. {advice}",
+        f"The chosen ranks do not follow the law of like-or-not tastes: {misplaced:.0%} of choices are at "
+        f"other ranks than it expects. {advice}",
         # A tenth of the choices misplaced.
         powered=has_power(0.04 * seen.sum(), len(starts) - 2),
     )

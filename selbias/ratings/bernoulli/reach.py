@@ -102,8 +102,8 @@ class Visits:
             chi2_tail(statistic, len(seen)),
             spread > 0.1,
             "Items are picked as often as one p for all of them predicts.",
-            "Items differ in how often they are liked: their picks stray "
-            f"by about {spread:.0%} from what one p "
+            f"Items differ in how often they are liked: their picks stray by about {spread:.0%} from what "
+            "one p "
             'predicts. Use BernoulliDebiaser(p="item"), or ChoiceDebiaser if tastes are continuous.',
             powered=has_power((0.5**2 * expected**2 / noise).sum(), len(seen)),
         )
@@ -135,8 +135,8 @@ def read_visits(slates: Slates, bonus: float | None) -> tuple[Visits, Check]:
         )
     elif too_far.sum() > allowed:
         message = (
-            f"{too_far.mean():.1%} of choices score more than the bonus "
-            f"({bonus:g}) below the top, which like-or-not "
+            f"{too_far.mean():.1%} of choices score more than the bonus ({bonus:g}) below the top, which "
+            "like-or-not "
             'tastes forbid. Use ChoiceDebiaser for continuous tastes, or bonus="estimate" for other units.'
         )
         check = note("reach", "fail", message, too_far.mean())
@@ -186,9 +186,8 @@ def check_ties(visits: Visits, p_by_item: bool) -> Check:
     picks, doubtful = np.bincount(item), np.bincount(item, unordered[chose])
     if (doubtful > np.maximum(0.1 * picks, np.maximum(np.sqrt(picks), 5))).any():
         message = (
-            f"{unordered.sum():,} choices were among items with tied scores, "
-            "and the correction depends on which "
-            "was shown first. Add a position column with the displayed order."
+            f"{unordered.sum():,} choices were among items with tied scores, and the correction depends on "
+            "which was shown first. Add a position column with the displayed order."
         )
         return note("tied scores", "fail", message, unordered.sum())
     return note("tied scores", "pass", "Tied scores leave no doubt that matters.", unordered.sum())

@@ -9,7 +9,7 @@ from selbias.checks import Check, has_power, judge, note, two_sided
 from selbias.ratings.bernoulli.item_p import ItemLaw
 from selbias.ratings.bernoulli.rank_law import chance_liked
 from selbias.ratings.bernoulli.reach import read_visits
-from selbias.ratings.choice.control_function import ControlFunction, Ratings
+from selbias.ratings.choice.control_function import ControlFunction
 from selbias.ratings.choice.model import ChoiceFit
 
 _CONTINUOUS = "tastes are continuous"
@@ -25,9 +25,8 @@ def check_identified(control: ControlFunction, level_error: float) -> Check:
     too_steady = variation < 0.05 and len(ratings.values) * variation**2 < 30
     if not control.restricted and (too_steady or not control.regression.influence[:, 0].any()):
         message = (
-            "Each item faces much the same rivals in every visit, so the log "
-            "cannot tell how far taste lifts its ratings. "
-            "Vary the slates, or, if scores are in rating units and are all "
+            "Each item faces much the same rivals in every visit, so the log cannot tell how far taste lifts "
+            "its ratings. Vary the slates, or, if scores are in rating units and are all "
             'that users know, pass score_units="rating".'
         )
         return note(name, "fail", message, variation)
@@ -84,12 +83,6 @@ def check_unscored(control: ControlFunction) -> list[Check]:
     return [note("the ranker", "fail", message)] * bool(choice.alternatives.positions)
 
 
-def check_rated(ratings: Ratings) -> list[Check]:
-    unrated = len(ratings.slates.items) - len(ratings.estimated)
-    message = f"{unrated:,} items were shown but never rated, so they have no estimate."
-    return [note("unrated items", "warn", message, unrated)] if unrated else []
-
-
 def check_fit(choice: ChoiceFit) -> Check:
     """A link test: would the square of the index explain choices any better?"""
     design = choice.alternatives.design
@@ -101,19 +94,18 @@ def check_fit(choice: ChoiceFit) -> Check:
     z = slope / np.sqrt(information) if information > 1e-6 * max(squares @ curved, 1e-9) else 0.0
     by_chance = -np.log(np.diff(choice.alternatives.starts)).sum()
     explained = f"The choice model has a pseudo-R² of {1 - choice.log_likelihood / min(by_chance, -1e-9):.3f}"
-    check = judge(
+    return judge(
         "choice model fits",
         z,
         two_sided(z),
         z**2 > 0.002 * len(choice.alternatives.taken),
         f"{explained}, and shows no sign of a missing curve.",
-        f"{explained}, but choices do not follow its index in a straight "
-        "line. Put the scores on another scale, "
-        "such as log-odds, or pass what else moves the choice as choice_only.",
+        f"{explained}, but choices do not follow its index in a straight line. Put the scores on another "
+        "scale, such as log-odds, or pass what else moves the choice as choice_only.",
         # A curve that adds a tenth of the squared index.
         powered=has_power(0.1**2 * information),
+        at_worst="warn",
     )
-    return check._replace(status="warn") if check.status == "fail" else check
 
 
 def like_or_not_gain(control: ControlFunction) -> float:
@@ -123,10 +115,8 @@ def like_or_not_gain(control: ControlFunction) -> float:
         return np.nan
     visits, _ = read_visits(slates, None)
     common_p = special.expit(visits.law.modes()[0][1])
-    choices, liked = (
-        visits.log_likelihood - 3,
-        chance_liked(common_p, visits.fallback_reach, visits.tied.clip(1)),
-    )
+    choices = visits.log_likelihood - 3
+    liked = chance_liked(common_p, visits.fallback_reach, visits.tied.clip(1))
     if (visits.tied > 1).mean() < 0.05:
         law = ItemLaw.of(visits, common_p)
         p = law.by_em(10)

@@ -143,10 +143,8 @@ class ControlFunction:
             # With no item constants, the choice step moves every item's mean m alike.
             by_choice[0][self.score_column] = -self.slope / choice.coefficients[self.score_column]
             by_choice.append(choice.taste_gradient(visits, np.full(len(visits), -self.slope / len(visits))))
-            shared, loadings = (
-                np.column_stack([shared, 0 * sizes]),
-                np.column_stack([loadings, np.ones(count)]),
-            )
+            shared = np.column_stack([shared, 0 * sizes])
+            loadings = np.column_stack([loadings, np.ones(count)])
 
         # Residuals understate the noise of thinly rated items; `item_means` knows by how much.
         corrected = regression.residuals + regression.constants[item]

@@ -6,16 +6,17 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from selbias.checks import check_clusters, check_converged
+from selbias.checks import check_clusters, check_converged, check_rated
 from selbias.errors import AssumptionError, require_one_of
 from selbias.estimator import RatingEstimator, as_list
 from selbias.intervals import trials_for
 from selbias.logs.columns import Field
-from selbias.logs.slates import read_slates, slate_fields
+from selbias.logs.slates import Slates, read_slates, slate_fields
 from selbias.logs.sources import Log, Source, open_log
+from selbias.logs.visits import resampling_unit
 from selbias.ratings.choice import checks
 from selbias.ratings.choice.control_function import ControlFunction, Ratings, allowing_for_drift
-from selbias.ratings.choice.corrections import graded_step, linear_step
+from selbias.ratings.choice.corrections import RatingStep, graded_step, linear_step
 from selbias.ratings.choice.doubts import check_skimming, family_caveat, spread_doubt, user_doubt
 from selbias.ratings.choice.families import FAMILIES
 from selbias.ratings.choice.habits import with_habits
@@ -91,12 +92,26 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
     needs_slates: ClassVar[bool] = True
 
     def fit(self, log: Log) -> ChoiceResult:
-        source, restricted = open_log(log), self.score_units == "rating"
+        source = open_log(log)
         slates = read_slates(source, self._fields(source), "ChoiceDebiaser")
-        ratings, alternatives = Ratings.of(slates), Alternatives.of(slates)
+        control, other = self._by_family(slates)
+        ratings, is_graded = control.ratings, self._takes_grades(control.ratings)
+        step = (graded_step if is_graded else linear_step)(control, other)
+        fitted = sorted((own.choice.family, own.choice.log_likelihood) for own in (control, other))
+        converged = other.choice.converged and step.errors.converged
+        del other  # it holds several numbers a slot
 
-        # Steps 1 to 3 under each family, since the gap between the two is part of the doubt.
-        gumbel = fit_gumbel(alternatives, FIXED_AT_ZERO if restricted else self.penalty)
+        scale = ratings.grades.known_scale if is_graded else ratings.grades.scale
+        result = _result(control, step, is_graded, converged, dict(fitted))
+        if slates.assigned is not None:
+            result = at_assigned_level(result, slates.assigned, scale)
+        noise = np.sqrt(step.errors.variances + step.family_doubt**2)
+        return self._checked(on_scale(result, ratings.grades, noise, "Tastes are not as the model has them."))
+
+    def _by_family(self, slates: Slates) -> list[ControlFunction]:
+        """Steps 1 to 3 under the family to use, and under the other, since their gap is part of the doubt."""
+        ratings, restricted = Ratings.of(slates), self.score_units == "rating"
+        gumbel = fit_gumbel(Alternatives.of(slates), FIXED_AT_ZERO if restricted else self.penalty)
         normal = fit_normal(gumbel)
         if self.family != "gumbel":
             normal = with_habits(normal, ratings, self.penalty is None and not restricted)
@@ -105,76 +120,7 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
         fits = [
             ControlFunction(ratings, choice, self.personalised, restricted) for choice in (gumbel, normal)
         ]
-        log_likelihoods = {fit.choice.family: fit.choice.log_likelihood for fit in fits}
-        control, other = sorted(
-            fits, key=lambda fit: (fit.choice.family != self.family, -fit.choice.evidence)
-        )
-        is_graded = self._takes_grades(ratings)
-        step, converged = (graded_step if is_graded else linear_step)(control, other), other.choice.converged
-        del gumbel, normal, other, fits  # each holds several numbers a slot
-
-        # Beside the noise, the intervals carry doubt about the family, the grades and the spread of tastes.
-        errors, (share, spread_check) = step.errors, spread_doubt(control.choice)
-        (by_user, on_users), corrections = user_doubt(control), ratings.naive - step.quality
-        level_doubt = np.hypot(step.family_doubt, by_user * corrections.mean())
-        doubts = (
-            level_doubt**2 + step.shifts**2 + (share[ratings.estimated] ** 2 + by_user**2) * corrections**2
-        )
-        variances = errors.variances + doubts
-        further = [spread_check, *on_users, *check_skimming(control.choice), *step.checks]
-        caveats = ["" if step.response else slates.caveat, family_caveat(step.family_check)]
-        caveats += [check.message for check in further if check.status == "warn"]
-
-        gain, coefficients = (
-            checks.like_or_not_gain(control),
-            control.choice.coefficients[alternatives.items :],
-        )
-        result = ChoiceResult(
-            estimator="ChoiceDebiaser",
-            estimand=_MEAN_GRADE if is_graded else _ESTIMAND,
-            caveat=" ".join(filter(None, caveats)),
-            assumes=_ASSUMES.format(control.choice.family) + _RESPONSE * bool(step.response),
-            items=slates.items[ratings.estimated],
-            estimates=step.quality,
-            errors=np.sqrt(variances),
-            shared=errors.shared + SharedErrors.of(np.full(len(doubts), level_doubt), step.shifts),
-            dof=errors.dof,
-            trials=trials_for(step.quality, variances, errors.dof, ratings.grades.known_scale)
-            if is_graded
-            else np.empty(0),
-            baseline=ratings.naive,
-            bias_errors=np.sqrt(errors.bias_variances + doubts),
-            counts=ratings.counts,
-            findings=(
-                checks.check_identified(control, errors.level_error),
-                checks.check_fit(control.choice),
-                step.family_check,
-                checks.check_continuous(gain),
-                *checks.check_personalised(control),
-                *checks.check_unscored(control),
-                *check_clusters(None if slates.user is None else slates.user.max() + 1),
-                *check_converged(converged and errors.converged, "The choice model", _IF_STUCK),
-                *further,
-                *checks.check_rated(ratings),
-            ),
-            nobs=len(slates.item) + slates.set_aside,
-            left_out=slates.dropped,
-            family=control.choice.family,
-            slope=step.slope,
-            family_doubt=float(level_doubt),
-            choice_coefficients=dict(
-                zip(alternatives.names, (coefficients / alternatives.units).tolist(), strict=True)
-            ),
-            log_likelihoods=log_likelihoods,
-            like_or_not_gain=gain,
-            response=step.response,
-        )
-        if slates.assigned is not None:
-            result = at_assigned_level(
-                result, slates.assigned, ratings.grades.known_scale if is_graded else ratings.grades.scale
-            )
-        noise = np.sqrt(errors.variances + step.family_doubt**2)
-        return self._checked(on_scale(result, ratings.grades, noise, "Tastes are not as the model has them."))
+        return sorted(fits, key=lambda fit: (fit.choice.family != self.family, -fit.choice.evidence))
 
     def _takes_grades(self, ratings: Ratings) -> bool:
         """Drifting scores need an instrument, which only the straight line can use."""
@@ -207,4 +153,64 @@ class ChoiceDebiaser(RatingEstimator[ChoiceResult]):
         return slate_fields(source, vars(self), extras, self.missing, self.score_units == "rating")
 
     def _resampling_unit(self, source: Source) -> tuple[str, ...]:
-        return (self.user, self.event) if self.user is not None and source.has(self.user) else (self.event,)
+        return resampling_unit(source, self.user, self.event)
+
+
+def _result(
+    control: ControlFunction,
+    step: RatingStep,
+    is_graded: bool,
+    converged: bool,
+    log_likelihoods: dict[str, float],
+) -> ChoiceResult:
+    """Beside the noise, the intervals carry doubt about the family, the grades and the spread of tastes."""
+    ratings, choice, errors = control.ratings, control.choice, step.errors
+    slates, alternatives, corrections = ratings.slates, choice.alternatives, ratings.naive - step.quality
+    by_item, spread_check = spread_doubt(choice)
+    by_user, user_checks = user_doubt(control)
+    level_doubt = np.hypot(step.family_doubt, by_user * corrections.mean())
+    doubts = level_doubt**2 + step.shifts**2 + (by_item[ratings.estimated] ** 2 + by_user**2) * corrections**2
+    variances, scale = errors.variances + doubts, ratings.grades.known_scale
+
+    further = [spread_check, *user_checks, *check_skimming(choice), *step.checks]
+    caveats = ["" if step.response else slates.caveat, family_caveat(step.family_check)]
+    caveats += [check.message for check in further if check.status == "warn"]
+    gain, coefficients = checks.like_or_not_gain(control), choice.coefficients[alternatives.items :]
+    return ChoiceResult(
+        estimator="ChoiceDebiaser",
+        estimand=_MEAN_GRADE if is_graded else _ESTIMAND,
+        caveat=" ".join(filter(None, caveats)),
+        assumes=_ASSUMES.format(choice.family) + _RESPONSE * bool(step.response),
+        items=slates.items[ratings.estimated],
+        estimates=step.quality,
+        errors=np.sqrt(variances),
+        shared=errors.shared + SharedErrors.of(np.full(len(doubts), level_doubt), step.shifts),
+        dof=errors.dof,
+        trials=trials_for(step.quality, variances, errors.dof, scale) if is_graded else np.empty(0),
+        baseline=ratings.naive,
+        bias_errors=np.sqrt(errors.bias_variances + doubts),
+        counts=ratings.counts,
+        findings=(
+            checks.check_identified(control, errors.level_error),
+            checks.check_fit(choice),
+            step.family_check,
+            checks.check_continuous(gain),
+            *checks.check_personalised(control),
+            *checks.check_unscored(control),
+            *check_clusters(None if slates.user is None else slates.user.max() + 1),
+            *check_converged(converged, "The choice model", _IF_STUCK),
+            *further,
+            *check_rated(len(slates.items) - len(ratings.estimated)),
+        ),
+        nobs=len(slates.item) + slates.set_aside,
+        left_out=slates.dropped,
+        family=choice.family,
+        slope=step.slope,
+        family_doubt=float(level_doubt),
+        choice_coefficients=dict(
+            zip(alternatives.names, (coefficients / alternatives.units).tolist(), strict=True)
+        ),
+        log_likelihoods=log_likelihoods,
+        like_or_not_gain=gain,
+        response=step.response,
+    )

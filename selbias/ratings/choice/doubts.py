@@ -34,8 +34,8 @@ def family_doubt(
     doubt = gap * np.sqrt(1 if departs else special.expit(other.choice.evidence - used.choice.evidence))
     spread = np.std(used.quality - other.quality)
     message = (
-        f"Gumbel and normal tastes put the level {gap:.2f} apart, and "
-        f"differences between items {spread:.2f} apart. "
+        f"Gumbel and normal tastes put the level {gap:.2f} apart, and differences between items {spread:.2f} "
+        "apart. "
     )
     if departs:
         message += (
@@ -80,10 +80,9 @@ def spread_doubt(choice: ChoiceFit) -> tuple[np.ndarray, Check]:
         f"That some items divide opinion more than others is not corrected. The spread of tastes differs "
         f"by about {test.spread:.0%} between items, and the intervals are widened for that.",
         powered=has_power(0.2**2 * test.per_variance, test.dof),
+        at_worst="warn",
     )
-    if check.status in ("warn", "fail"):
-        return doubts + _LIFT_ELASTICITY * test.spread, check._replace(status="warn")
-    return doubts, check
+    return doubts + _LIFT_ELASTICITY * test.spread * (check.status == "warn"), check
 
 
 def user_doubt(control: ControlFunction) -> tuple[float, list[Check]]:
@@ -115,8 +114,9 @@ def user_doubt(control: ControlFunction) -> tuple[float, list[Check]]:
         f"That some users have stronger tastes than others is not corrected. Their spread differs by about "
         f"{share:.0%}, and every interval is widened by that share of its correction.",
         powered=has_power(0.3**2 * is_used.sum() * min(dof.mean() / 20, 1)),
+        at_worst="warn",
     )
-    return (share, [check._replace(status="warn")]) if check.status in ("warn", "fail") else (0.0, [check])
+    return share if check.status == "warn" else 0.0, [check]
 
 
 def check_skimming(choice: ChoiceFit) -> list[Check]:

@@ -232,11 +232,9 @@ def _normal(
                 by_spread[own] += through_taste
                 if skims:
                     read[slot] = seen / total
-        by_visit[0, visit], by_visit[1, visit], by_visit[2, visit] = (
-            peak + np.log(total * width),
-            own_spread * mean,
-            own_spread * width * spread,
-        )
+        by_visit[0, visit] = peak + np.log(total * width)
+        by_visit[1, visit] = own_spread * mean
+        by_visit[2, visit] = own_spread * width * spread
 
 
 @compiled(fastmath=True)

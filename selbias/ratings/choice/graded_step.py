@@ -35,10 +35,8 @@ class GradedStep:
         order = np.argsort(item, kind="stable")[np.count_nonzero(item < 0) :]
         self.visits, item = visits[order], item[order]
 
-        everyone, tastes = (
-            _GUMBEL if choice.family == "gumbel" else _NORMAL,
-            _given_choice(choice, self.visits),
-        )
+        everyone = _GUMBEL if choice.family == "gumbel" else _NORMAL
+        tastes = _given_choice(choice, self.visits)
         surprise = ratings.score * control.surprise.any()
         outcomes = Outcomes(
             item,
@@ -66,11 +64,9 @@ class GradedStep:
     @property
     def curvature_z(self) -> float:
         """The score test for m² in the latent value, beyond the item and m itself."""
-        item, weights, taste = (
-            self.fit.outcomes.item,
-            self.rows.shift_information,
-            self.choice.at.taste[self.visits],
-        )
+        item = self.fit.outcomes.item
+        weights = self.rows.shift_information
+        taste = self.choice.at.taste[self.visits]
         linear, square = (
             column - (np.bincount(item, weights * column) / np.bincount(item, weights).clip(1e-12))[item]
             for column in (taste, taste**2)

@@ -67,27 +67,21 @@ class Alternatives:
         if slates.position is not None:
             further["position"] = groups = _position_groups(slates.position)
             positions = len(groups.values) - 1
-        columns, values = (
-            np.zeros((len(shown), 1 + len(further)), np.int32),
-            np.zeros((len(shown), 1 + len(further))),
-        )
+        columns = np.zeros((len(shown), 1 + len(further)), np.int32)
+        values = np.zeros((len(shown), 1 + len(further)))
         items, names, units = len(slates.items), ["no choice"] * leaves, [1.0] * leaves
         columns[:, 0], values[:, 0] = items, 1
         columns[shown, 0] = slates.item
         for slot, (name, column) in enumerate(further.items(), 1):
             if isinstance(column, Labels):
-                columns[shown, slot], values[shown, slot] = (
-                    items + len(names) - 1 + column.codes,
-                    column.codes > 0,
-                )
+                columns[shown, slot] = items + len(names) - 1 + column.codes
+                values[shown, slot] = column.codes > 0
                 names += Variable(name, levels=tuple(column.values)).terms
                 units += [1.0] * (len(column.values) - 1)
             else:
                 unit = column.std() if np.ptp(column) > 0 else np.inf
-                columns[shown, slot], values[shown, slot] = (
-                    items + len(names),
-                    (column - column.mean()) / unit,
-                )
+                columns[shown, slot] = items + len(names)
+                values[shown, slot] = (column - column.mean()) / unit
                 names, units = [*names, name], [*units, unit]
         rows = np.arange(
             0, columns.size + 1, columns.shape[1], dtype=np.int32 if columns.size < 2**31 else np.int64

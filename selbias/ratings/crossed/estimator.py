@@ -160,8 +160,8 @@ def _checks(randomized: int, mixed: bool, repeats: int, fit: CrossedFit) -> tupl
         checks.append(_check_bias_by_item(fit))
     if repeats:
         message = (
-            f"{repeats:,} rows repeat a user's rating of an item. Each "
-            "user's ratings of an item were averaged."
+            f"{repeats:,} rows repeat a user's rating of an item. Each user's ratings of an item were "
+            "averaged."
         )
         checks.append(note("repeat ratings", "warn", message, repeats))
     if fit.variances[1:].sum() < 1e-3 * fit.residual_variance:

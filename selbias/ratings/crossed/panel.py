@@ -109,28 +109,26 @@ def read_panel(source: Source, fields: Mapping[str, Field]) -> Panel:
         tables = tabulate(product[item.codes])
         of_item = replace(of_item, values=of_item.values[np.unique(product, return_index=True)[1]])
     return Panel(
-        item,
-        rating,
-        grades,
-        tables,
-        product,
-        of_user,
-        of_item,
-        at_random,
-        repeats,
-        dict(rows.dropped),
-        by_score,
-        shown or rows.count,
+        item=item,
+        rating=rating,
+        grades=grades,
+        tables=tables,
+        product=product,
+        of_user=of_user,
+        of_product=of_item,
+        at_random=at_random,
+        repeats=repeats,
+        dropped=dict(rows.dropped),
+        by_score=by_score,
+        nobs=shown or rows.count,
     )
 
 
 def _rated_impressions(rows: Rows) -> tuple[Rows, np.ndarray]:
     """With each rating's score less the mean of its item's over all who were shown it."""
-    item, score, is_rated = (
-        rows.labels["item"].codes,
-        rows.numbers["score"],
-        ~np.isnan(rows.numbers["rating"]),
-    )
+    item = rows.labels["item"].codes
+    score = rows.numbers["score"]
+    is_rated = ~np.isnan(rows.numbers["rating"])
     is_scored = ~np.isnan(score)
     means = np.bincount(item, np.where(is_scored, score, 0)) / np.bincount(item, is_scored).clip(1)
     match = np.where(is_scored & (rows.numbers.get("randomized", 0) == 0), score - means[item], 0)

@@ -61,10 +61,8 @@ def terms_for(
     selected = list(range(len(item_columns))) if len(tables) == 2 else []
     described = [0, *range(len(item_columns), len(item_columns) + len(of_item.names))]
     features = distinct_names([*of_user.names, *of_item.names], ["mean", "popularity", "self-selected"])
-    user_names, item_names = (
-        features[: len(of_user.names)],
-        [*item_columns, *features[len(of_user.names) :]],
-    )
+    user_names = features[: len(of_user.names)]
+    item_names = [*item_columns, *features[len(of_user.names) :]]
     terms = [(0, column, ALL) for column in range(len(item_names))]
     terms += [(0, column, SELF_SELECTED) for column in selected]
     terms += [(feature, column, ALL) for feature in range(1, len(of_user.names) + 1) for column in described]

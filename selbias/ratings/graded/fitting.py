@@ -50,10 +50,8 @@ def _start(outcomes: Outcomes, grades: np.ndarray) -> GradedFit:
     typical = outcomes.typical()
     *counts, unrated = np.bincount(grade, count, len(grades) + 1)
     below = np.cumsum(counts) / sum(counts)
-    scores, rated = (
-        np.append(special.ndtri(below - np.divide(counts, 2 * sum(counts))), 0),
-        grade < len(grades),
-    )
+    scores = np.append(special.ndtri(below - np.divide(counts, 2 * sum(counts))), 0)
+    rated = grade < len(grades)
     quality = np.bincount(item, count * scores[grade]) / (np.bincount(item, count * rated) + 1)
     shared = np.concatenate(
         [

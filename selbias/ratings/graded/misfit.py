@@ -49,7 +49,8 @@ def misfit(fit: GradedFit) -> Misfit:
         f"Items' mixes of grades stray {scatter:.1f} times as far as chance from one set of cut points, as "
         "when some items divide opinion. That is not corrected, and the intervals are widened for it.",
         powered=has_power(0.01 * seen.sum(), dof),
+        at_worst="warn",
     )
-    if check.status not in ("warn", "fail"):
+    if check.status != "warn":
         return Misfit(1.0, 0.0, check)
-    return Misfit(scatter, np.sqrt((statistic - dof) / seen[counted].sum()), check._replace(status="warn"))
+    return Misfit(scatter, np.sqrt((statistic - dof) / seen[counted].sum()), check)

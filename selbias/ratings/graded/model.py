@@ -103,11 +103,9 @@ class GradedFit:
     @cached_property
     def totals(self) -> _Totals:
         (items, size), width = self.own.shape, len(self.shared)
-        log_likelihood, own, shared = (
-            0.0,
-            np.zeros((items, size, size + width + 1)),
-            np.zeros((width, width + 1)),
-        )
+        log_likelihood = 0.0
+        own = np.zeros((items, size, size + width + 1))
+        shared = np.zeros((width, width + 1))
         for some, part in in_parallel(self._sum, self.parts(), THREADS):
             log_likelihood, shared = log_likelihood + part.log_likelihood, shared + part.shared
             own[some] += part.own

@@ -27,6 +27,10 @@ class Evidence(NamedTuple):
     def span(self) -> float:
         return self.scale[1] - self.scale[0]
 
+    @property
+    def shows_noise(self) -> bool:
+        return bool(len(self.trials) or (self.counts - 1).sum() >= min(_MEASURES_NOISE, len(self.counts) / 2))
+
     def steadied_variances(self) -> np.ndarray:
         """At the typical item's place on the scale: a few high ratings agree, and would look more certain."""
         counts, variances = self.counts, self.variances.clip(1e-100, _UNBOUNDED_VARIANCE)
@@ -43,7 +47,7 @@ class Evidence(NamedTuple):
         pooled = np.average(variances * counts, weights=weights) / np.average(spreads, weights=weights)
         by_row = (counts * variances * counts / spreads + _BORROWED * pooled) / (counts + _BORROWED)
         variances = by_row * spreads.mean() / counts
-        if not len(self.trials) and (counts - 1).sum() < min(_MEASURES_NOISE, len(counts) / 2):
+        if not self.shows_noise:
             # Single ratings cannot tell quality from noise. Intervals that assume half of each hold either
             # way.
             return np.minimum(variances, (self.estimates.var() or np.inf) / 2)

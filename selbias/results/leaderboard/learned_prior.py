@@ -61,7 +61,7 @@ class _Grid(NamedTuple):
 
 def beliefs(evidence: Evidence) -> Beliefs | None:
     """None unless the items can show a shape."""
-    if len(evidence.estimates) < _SHOWS_A_SHAPE or not np.isfinite(evidence.variances).all():
+    if len(evidence.estimates) < _SHOWS_A_SHAPE or not evidence.shows_noise:
         return None
     variances = evidence.variances if evidence.is_shrunk else evidence.steadied_variances()
     if evidence.is_shrunk:
@@ -70,7 +70,7 @@ def beliefs(evidence: Evidence) -> Beliefs | None:
         some = slice(None, None, len(variances) // (4 * _SAMPLE) + 1)
         priors = Priors.of(evidence.estimates[some], variances[some])
         mean, variance = priors.chances @ priors.means, priors.chances @ priors.spreads**2
-    if not (variance > 0 and variances.min() > 0):
+    if not (variance > 0 and variances.min() > 0 and np.isfinite(evidence.variances).all()):
         return None
     is_bounded = bool(np.isfinite(evidence.span))
     origin, unit = (evidence.scale[0], evidence.span) if is_bounded else (mean, np.sqrt(variance))

@@ -64,12 +64,10 @@ def _top_chances(beliefs: Beliefs, uneven: np.ndarray, top: int) -> np.ndarray:
         return np.ones(count)
     # Twice as many medians lie above `low`, so at least `top` items are expected to.
     low = np.partition(table[len(table) // 2], -2 * top)[-2 * top] if 2 * top < count else table.min()
-    high, rivals, starts, rises = (
-        table.max(),
-        np.arange(count),
-        table[:-1],
-        np.diff(table, axis=0).clip(1e-300),
-    )
+    high = table.max()
+    rivals = np.arange(count)
+    starts = table[:-1]
+    rises = np.diff(table, axis=0).clip(1e-300)
     for _ in range(40):
         bar = (low + high) / 2
         found = special.ndtr(-_SCORES[0] - np.diff(_SCORES) @ ((bar - starts).clip(0, rises) / rises))
