@@ -50,9 +50,8 @@ table = result.to_frame().rename(columns={"estimate": "corrected", "n": "ratings
 top = pd.concat([table.nlargest(4, "naive"), table.nlargest(6, "corrected")])
 show(
     "3. Real MovieLens ratings (GroupLens)",
-    f"{result.nobs:,} ratings of {len(table):,} films. The best averages "
-    "belong to films that one or two people "
-    "rated (first four rows). Allowing for who rated, and for how few did, gives the other six.",
+    f"{result.nobs:,} ratings of {len(table):,} films. The best averages belong to films that one or two "
+    "people rated (first four rows). Allowing for who rated, and for how few did, gives the other six.",
     top.rename(films.groupby("movieId")["title"].first().str[:40])[
         ["ratings", "naive", "corrected", "lower", "upper"]
     ],

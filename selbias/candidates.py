@@ -121,10 +121,8 @@ def rating_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[C
     if is_shown and not (has("rating") and _count_ratings(source, settings)[0]):
         if has("position"):
             yield Candidate(PositionDebiaser, "the log has clicks and their positions, and no ratings")
-        clicks, why = (
-            {"rating": settings.get("chosen", "chosen")},
-            "the log has clicks, and no usable position",
-        )
+        clicks = {"rating": settings.get("chosen", "chosen")}
+        why = "the log has clicks, and no usable position"
         yield Candidate(NaiveMean, why, clicks, is_fallback=True, finding=lambda _: _PLAIN_CLICKS)
         return
     if not has("item") or not (has("rating") or has("feedback", "score")):
@@ -243,8 +241,8 @@ def bandit_candidates(source: Source, settings: Mapping[str, Any]) -> Iterator[C
         return
     if "endog" not in settings or "instruments" not in settings:
         raise ValueError(
-            "A correction needs both --endog and --instrument. For plain "
-            "least squares, pass the covariates as --exog."
+            "A correction needs both --endog and --instrument. For plain least squares, pass the covariates "
+            "as --exog."
         )
     if settings.get("arm", "") is None:
         yield Candidate(Joint2SLS, "with no arms it is ordinary 2SLS")

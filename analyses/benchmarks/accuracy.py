@@ -366,10 +366,8 @@ def choice() -> None:
             naive | {name: (part, FAIL) for name, part in parts.items()},
             ("taste family",),
         )
-    small, wrong = (
-        partial(worlds.impressions, visits=3000, preferences=Normal()),
-        {"Choice": (sb.ChoiceDebiaser(strict=False), FAIL)},
-    )
+    small = partial(worlds.impressions, visits=3000, preferences=Normal())
+    wrong = {"Choice": (sb.ChoiceDebiaser(strict=False), FAIL)}
     section.study(
         "the same slate every time, 3,000 visits",
         partial(small, slate="top", server="oracle", score_noise=0),

@@ -43,10 +43,8 @@ def errors(chosen: pd.DataFrame, at_random: pd.DataFrame, splits: int = 50) -> p
         weights = sb.CrossedEffectsEstimator(randomized="randomized").fit(log).weights(test)
         on_test, on_truth = predictions(chosen[trains], test), predictions(chosen[trains], truth)
         for name in on_test:
-            squares, true = (
-                (on_test[name] - test["rating"]) ** 2,
-                ((on_truth[name] - truth["rating"]) ** 2).mean(),
-            )
+            squares = (on_test[name] - test["rating"]) ** 2
+            true = ((on_truth[name] - truth["rating"]) ** 2).mean()
             rows.append(
                 [name, true, abs(squares.mean() - true), abs(np.average(squares, weights=weights) - true)]
             )

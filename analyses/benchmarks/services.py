@@ -83,22 +83,16 @@ def browsing(
     """
     random = np.random.default_rng(seed)
     quality, spread = random.uniform(0, 1, 12), random.lognormal(0, divisive, 12)
-    item, user = (
-        random.random((visits + assigned, 12)).argsort()[:, :4],
-        random.integers(300, size=visits + assigned),
-    )
+    item = random.random((visits + assigned, 12)).argsort()[:, :4]
+    user = random.integers(300, size=visits + assigned)
     strength = random.lognormal(0, strong_users, 300)[user, None]
-    score, taste = (
-        quality[item] + random.normal(0, 0.8, item.shape),
-        random.normal(0, spread[item] * strength),
-    )
+    score = quality[item] + random.normal(0, 0.8, item.shape)
+    taste = random.normal(0, spread[item] * strength)
     is_read = (random.random(item.shape) >= skim * (np.arange(4) > 0)).cumprod(axis=1) > 0
     pick = np.where(is_read, score + taste - shift * np.arange(4), -np.inf).argmax(axis=1)
     pick[visits:] = 0
-    value, is_chosen = (
-        quality[item] + 0.8 * taste + random.normal(0, 0.4, item.shape),
-        np.arange(4) == pick[:, None],
-    )
+    value = quality[item] + 0.8 * taste + random.normal(0, 0.4, item.shape)
+    is_chosen = np.arange(4) == pick[:, None]
     event = np.arange(len(item)).repeat(4)
     log = pd.DataFrame(
         {

@@ -27,8 +27,7 @@ Policy = Annotated[
     str | None,
     typer.Option(
         help="random, oracle, ols-greedy, ols-ucb, 2sls-greedy, iv-greedy, iv-greedy-published or "
-        "control-function. "
-        "For an experiment, thompson or random."
+        "control-function. For an experiment, thompson or random."
     ),
 ]
 

@@ -104,15 +104,8 @@ def bandit(
         raise ValueError(f"epsilon=None is for {' and '.join(_ADAPTING)}. Give {policy} a number.")
     model, truth = _model(scenario)
     random = np.random.default_rng(seed)
-    drawn = scenario.draw(random, decisions)
     names = [*scenario.exog, *scenario.instruments, *scenario.endog]
-    if taken := {"arm", "reward", "randomized", "propensity", "noise"}.intersection(names):
-        raise ValueError(f"The log has a column {min(taken)!r} of its own. Give the scenario's another name.")
-    if absent := [name for name in [*names, "noise"] if name not in drawn]:
-        raise ValueError(f"The scenario's draw gives no {absent[0]!r}.")
-    raw = np.array([drawn[name] for name in [*names, "noise"]], dtype=float)
-    if raw.shape[1:] != (decisions,) or not np.isfinite(raw).all():
-        raise ValueError(f"The scenario's draw must give {decisions} finite values in each column.")
+    raw = _drawn(scenario, names, random, decisions)
     covariates = np.vstack(
         [np.ones(decisions), raw[: len(scenario.exog)], raw[len(names) - len(scenario.endog) : -1]]
     )
@@ -160,6 +153,19 @@ def bandit(
         columns | ({"known": dict(scenario.known)} if scenario.known else {}),
         beliefs,
     )
+
+
+def _drawn(scenario: Scenario, names: list[str], random: np.random.Generator, decisions: int) -> np.ndarray:
+    """A row for each of the `names`, and last the noise."""
+    drawn = scenario.draw(random, decisions)
+    if taken := {"arm", "reward", "randomized", "propensity", "noise"}.intersection(names):
+        raise ValueError(f"The log has a column {min(taken)!r} of its own. Give the scenario's another name.")
+    if absent := [name for name in [*names, "noise"] if name not in drawn]:
+        raise ValueError(f"The scenario's draw gives no {absent[0]!r}.")
+    raw = np.array([drawn[name] for name in [*names, "noise"]], dtype=float)
+    if raw.shape[1:] != (decisions,) or not np.isfinite(raw).all():
+        raise ValueError(f"The scenario's draw must give {decisions} finite values in each column.")
+    return raw
 
 
 def _model(scenario: Scenario) -> tuple[Model, np.ndarray]:

@@ -56,25 +56,19 @@ def impressions(
     ) % items
     match, hunch = random.normal(0, 0.7, (2, *shape))
     score = appeal[item] + match + random.normal(0, 0.3, shape)
-    order, is_shuffled = (
-        np.argsort(-score - unlogged * hunch, axis=1)[:, :shown],
-        random.random(visits) < shuffled,
-    )
+    order = np.argsort(-score - unlogged * hunch, axis=1)[:, :shown]
+    is_shuffled = random.random(visits) < shuffled
     order[is_shuffled] = random.permuted(order[is_shuffled], axis=1)
     item, score, taste = (
         np.take_along_axis(own, order, axis=1).ravel() for own in (item, score, match + hunch)
     )
 
-    user, position = (
-        random.integers(users, size=visits).repeat(shown),
-        np.tile(np.arange(1, shown + 1), visits),
-    )
+    user = random.integers(users, size=visits).repeat(shown)
+    position = np.tile(np.arange(1, shown + 1), visits)
     examination = 1 / (1 + np.arange(shown) / patience)
     if_first = special.expit(appeal[item] + taste + random.normal(-2.5, 0.4, users)[user])
-    clicked, grading = (
-        random.random(len(item)) < examination[position - 1] * if_first,
-        Grading.of(STARS, None),
-    )
+    clicked = random.random(len(item)) < examination[position - 1] * if_first
+    grading = Grading.of(STARS, None)
     stars = grading.rate(random.normal(quality[item] + 0.6 * taste, 0.6), random)
     log = {
         "event": np.arange(visits).repeat(shown),

@@ -177,10 +177,8 @@ class _World:
             stop = min(start + max(_DRAWS_AT_ONCE // items, 1), self.visits)
             if debiases:
                 if start == next_fit:
-                    liked_at_top, next_fit = (
-                        chance_liked(_estimate_p(choices[:, :start], items), np.arange(items + 1)),
-                        max(4 * start, 2 * items),
-                    )
+                    liked_at_top = chance_liked(_estimate_p(choices[:, :start], items), np.arange(items + 1))
+                    next_fit = max(4 * start, 2 * items)
                 stop = min(stop, next_fit)
             scores = np.empty((record_slates * (stop - start), items))
             kernel.play(

@@ -78,10 +78,8 @@ def impressions(visits: int, items: int) -> pd.DataFrame:
         random.integers(items, size=(visits, 1))
         + np.cumsum(random.integers(1, items // 5, (visits, 5)), axis=1)
     ) % items
-    score, taste = (
-        quality[item] + random.normal(0, 0.5, item.shape),
-        random.gumbel(-np.euler_gamma, 1, item.shape),
-    )
+    score = quality[item] + random.normal(0, 0.5, item.shape)
+    taste = random.gumbel(-np.euler_gamma, 1, item.shape)
     chosen = (score + taste).argmax(axis=1)[:, None] == np.arange(5)
     rating = np.where(chosen, quality[item] + taste + random.normal(0, 0.5, item.shape), np.nan)
     columns = {"item": item, "score": score, "chosen": chosen, "rating": rating}
@@ -143,10 +141,8 @@ def graded_step(rows: int, items: int) -> Calls:
     item, taste = np.sort(random.integers(items, size=rows)), random.normal(size=rows)
     grade = np.searchsorted([-1, 0, 0.7, 1.5], random.normal(random.random(items)[item] + 0.8 * taste))
     known = Mixture(np.ones((1, 1)), taste[None], np.zeros((1, 1)))
-    outcomes, columns = (
-        Outcomes(item, grade, np.ones(rows), known, 0 * taste),
-        np.c_[taste, np.eye(items)[item, 1:]],
-    )
+    outcomes = Outcomes(item, grade, np.ones(rows), known, 0 * taste)
+    columns = np.c_[taste, np.eye(items)[item, 1:]]
     return {
         "selbias": partial(fit_graded, outcomes, np.arange(5.0)),
         "OrderedModel": lambda: OrderedModel(grade, columns).fit(
@@ -171,21 +167,17 @@ def position(visits: int, items: int) -> Calls:
 
     def by_em() -> np.ndarray:
         """The plain position model, with no score and no errors, until its curve moves by under 1e-4."""
-        appeal, curve, shown = (
-            np.full(items, 0.2),
-            np.full(8, 0.5),
-            (np.bincount(item, None, items), np.bincount(place)),
-        )
+        appeal = np.full(items, 0.2)
+        curve = np.full(8, 0.5)
+        shown = (np.bincount(item, None, items), np.bincount(place))
         for _ in range(200):
             liked, seen = appeal[item], curve[place]
             missed = 1 - liked * seen
             appeal = np.bincount(item, np.where(clicked, 1, liked * (1 - seen) / missed), items) / shown[
                 0
             ].clip(1)
-            last, curve = (
-                curve,
-                np.bincount(place, np.where(clicked, 1, seen * (1 - liked) / missed)) / shown[1],
-            )
+            last = curve
+            curve = np.bincount(place, np.where(clicked, 1, seen * (1 - liked) / missed)) / shown[1]
             if np.abs(curve / curve[0] - last / last[0]).max() < 1e-4:
                 break
         return appeal * curve[0]

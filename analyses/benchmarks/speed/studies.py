@@ -19,10 +19,8 @@ def _plain_market(quality: np.ndarray, visits: int, seed: int) -> pd.DataFrame:
         taste = random.random(items) < p
         picks[visit] = pick = (np.maximum(scores, scores.max() - 0.999) + taste).argmax()
         value = quality + taste
-        regret[visit], ratings[visit] = (
-            value.max() - value[pick],
-            value[pick] + 0.5 * random.standard_normal(),
-        )
+        regret[visit] = value.max() - value[pick]
+        ratings[visit] = value[pick] + 0.5 * random.standard_normal()
         totals[pick] += ratings[visit]
         counts[pick] += 1
         scores[pick] = totals[pick] / counts[pick]
