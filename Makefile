@@ -41,7 +41,7 @@ lowest-test:
 	$(PYTHON) -m venv .venv-lowest
 	sed -n 's/^    \([a-zA-Z0-9-]*\(\[.*\]\)\{0,1\}\)>=/\1==/p' setup.cfg | sed 's/\[.*\]//; s/,<.*//' > .venv-lowest/pins.txt
 	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt ".[test,dask]"
-	.venv-lowest/bin/pytest -q -n 2
+	OPENBLAS_NUM_THREADS=1 .venv-lowest/bin/pytest -q -n 2
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -64,6 +64,15 @@ def test_quotes_that_hide_no_row_are_read(save, first):
     assert_clean(save(with_comments(comments | {3: 'a 5" disk', 4: '"so" good'}, ",", first)))
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("blank", ["", ",,", ' ,"",\xa0'])
+def test_blank_rows_are_told_from_rows_that_lack_the_only_column_in_use(save, ending, blank):
+    lines = LOG.assign(rating=LOG["rating"].mask(LOG.index % 3 == 0)).to_csv(index=False).splitlines()
+    for rows in (lines, [*lines[:50], blank, *lines[50:], blank]):
+        source = open_log(save(ending.join(rows) + ending))
+        assert len(source.whole(["rating"], "").frame) == len(LOG)
+
+
 def test_a_row_with_only_unused_cells_is_counted_and_a_blank_one_is_not(save):
     result = sb.NaiveMean().fit(save(CSV + "\n,,\n \n9,,\n" + '"","",""\n\n'))
     assert (result.nobs, result.dropped) == (300, {"missing item": 1})

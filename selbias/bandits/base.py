@@ -49,8 +49,8 @@ class BanditEstimator(Estimator[BanditResult]):
         drift that all arms share, and the errors for daily shocks. None leaves it out.
     engine
         "linearmodels" fits with ``IV2SLS``, and "stream" adds up cross-products block by block. They
-        agree to 1e-8. "auto" takes linearmodels for logs of up to 50,000 rows, unless the model is very wide
-        or the fit is one of many in a study or a bootstrap.
+        agree to 1e-8. "auto" takes linearmodels for logs of up to 50,000 rows, unless the model is very wide,
+        the estimator is `ArmIPW`, or the fit is one of many in a study or a bootstrap.
     """
 
     exog: Sequence[str] = ()

@@ -72,6 +72,21 @@ def least_squares(rows: int) -> Calls:
     }
 
 
+def shared_and_clustered(rows: int) -> Calls:
+    from statsmodels.api import OLS
+
+    log, random = sb.simulate.bandit("two-arm", rows, policy="random", seed=11).log, np.random.default_rng(0)
+    log = log.assign(shop=random.integers(2000, size=rows), week=random.integers(50, size=rows))
+    [(reward, regressors, _)] = dense(log, [], by_arm=False)
+    regressors, groups = np.c_[regressors, log["z"]], log[["shop", "week"]].to_numpy()
+    return {
+        "selbias": partial(sb.ArmOLS(exog=["x", "d"], shared=["z"], cluster=["shop", "week"]).fit, log),
+        "statsmodels": lambda: (
+            OLS(reward, regressors).fit(cov_type="cluster", cov_kwds={"groups": groups}).bse
+        ),
+    }
+
+
 def control_function(rows: int, instruments: list[str] | None = None) -> Calls:
     run = sb.simulate.bandit("balanced", rows, policy="oracle", seed=11)
     columns = run.columns | ({"instruments": instruments} if instruments else {})
@@ -190,18 +205,23 @@ CASES = {
         two_stage, "Joint2SLS", 10**6, ["linearmodels"], clusters=10**5
     ),
     "Joint2SLS, 1M rows, one instrument in splines": partial(splines, 10**6),
+    "ArmOLS, 1M rows, a shared covariate and clusters in two ways": partial(shared_and_clustered, 10**6),
     "ArmOLS, 2,000 rows, stream": partial(least_squares, 2000),
     "ArmOLS, 1M rows": partial(least_squares, 10**6),
     "ArmControlFunction, 20,000 rows, one instrument": partial(control_function, 20_000, ["z"]),
     "ArmControlFunction, 1M rows, one instrument": partial(control_function, 10**6, ["z"]),
     "ArmControlFunction, 1M rows": partial(control_function, 10**6),
+    "ArmIPW, 10,000 clicks": partial(weighted, 10**4, None),
     "ArmIPW, 1M clicks": partial(weighted, 10**6, None),
     "ArmIPW, 1M clicks over 20 days": partial(weighted, 10**6, "time"),
+    "ArmIPW, 20M clicks": partial(weighted, 2 * 10**7, None),
+    "policy_value, 10,000 clicks": partial(value, 10**4, None),
     "policy_value, 1M clicks": partial(value, 10**6, None),
     "policy_value, 1M clicks over 20 days": partial(value, 10**6, "time"),
     "IVGreedy, 1,000 steps at age 1,000": partial(online_steps, 1_000),
     "IVGreedy, 1,000 steps at age 200,000": partial(online_steps, 200_000),
     "IVGreedy, control function, 1,000 steps": partial(online_steps, 1_000, "control-function"),
+    "IVGreedy.update_many, 10,000 rows": partial(online_history, 10**4),
     "IVGreedy.update_many, 1M rows": partial(online_history, 10**6),
     "IVGreedy.update_many, 1M rows, one instrument": partial(online_history, 10**6, ["z"]),
     "IVGreedy.result at age 200,000": partial(online_result, 200_000),

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import selbias as sb
+from analyses.benchmarks import services
 from analyses.benchmarks.speed.calls import Calls
 
 
@@ -131,6 +132,12 @@ def graded_slates(visits: int, items: int) -> Calls:
     }
 
 
+def skimming(visits: int) -> Calls:
+    return {
+        "selbias": partial(sb.ChoiceDebiaser().fit, services.browsing(11, visits, skim=0.2, divisive=0.2).log)
+    }
+
+
 def graded_step(rows: int, items: int) -> Calls:
     from statsmodels.miscmodels.ordinal_model import OrderedModel
 
@@ -192,6 +199,8 @@ CASES = {
         for label, rows in (("10,000", 10**4), ("10M", 10**7))
     },
     "BernoulliDebiaser, 10M rows in stars": partial(graded_ranks, 10**7),
+    "BernoulliDebiaser, 10,000 rows in stars": partial(graded_ranks, 10**4),
+    "ResponseDebiaser, 100,000 rows": partial(response, 10**5),
     "ResponseDebiaser, 10M rows": partial(response, 10**7),
     "BernoulliDebiaser, 1,000 slates of 50": partial(bernoulli_slates, 1000, "common"),
     "BernoulliDebiaser, 200,000 slates of 50": partial(bernoulli_slates, 200_000, "common"),
@@ -208,6 +217,7 @@ CASES = {
     "Graded step, 30,000 ratings, 25 items": partial(graded_step, 30_000, 25),
     "ChoiceDebiaser in stars, 30,000 visits, 25 items": partial(graded_slates, 30_000, 25),
     "ChoiceDebiaser in stars, 1M visits, 10,000 items": partial(graded_slates, 10**6, 10_000),
+    "ChoiceDebiaser, 30,000 visits by people who skim and disagree": partial(skimming, 30_000),
     "PositionDebiaser, 40,000 impressions of 100 items": partial(position, 5000, 100),
     "PositionDebiaser, 10M impressions of 100,000 items": partial(position, 1_250_000, 100_000),
 }

@@ -1,5 +1,6 @@
 """What users do with a result."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -47,8 +48,12 @@ def anderson_rubin(rows: int) -> Calls:
 def output(items: int, kind: str) -> Calls:
     result = sb.CrossedEffectsEstimator().fit(ratings(20 * items, items, items))
     calls: Calls = {
-        "summary": lambda: str(result.summary()),
-        "page": lambda: sb.report.result_page(result),
+        # A copy has no leaderboard cached.
+        "summary": lambda: str(replace(result).summary()),
+        "page": lambda: sb.report.result_page(replace(result)),
+        "compare": lambda: result.compare(*result.items[:2]),
+        "differences": result.differences,
+        "misjudged": lambda: replace(result).misjudged(),
         "file": lambda: (result.save("result.json"), sb.load_result("result.json")),
     }
     return {"selbias": calls[kind]}
@@ -59,9 +64,25 @@ def leaderboard(items: int) -> Calls:
     item = (items * random.random(100 * items) ** 3).astype(int)
     stars = random.normal(random.normal(3.6, 0.5, items)[item]).round().clip(1, 5)
     fit = partial(sb.NaiveMean().fit, pd.DataFrame({"item": item, "rating": stars}))
-    return {"selbias": fit().leaderboard, "its own fit": fit}
+    result = fit()
+    return {"selbias": lambda: replace(result).leaderboard(), "its own fit": fit}
 
 
+def row_weights(kind: str, rows: int) -> Calls:
+    logs = {
+        "response": lambda: sb.simulate.orders(100, rows, seed=11).log,
+        "position": lambda: sb.simulate.impressions(100, rows // 6, seed=11).log,
+        "crossed": lambda: sb.simulate.panel(rows // 22, random_ratings=2, seed=11).log,
+    }
+    log = logs[kind]()
+    return {"selbias": partial(sb.analyze(log, estimator=kind).weights, log)}
+
+
+_OUTPUTS = {
+    **{name: name for name in ("compare", "differences", "misjudged", "summary")},
+    "page": "report page",
+    "file": "save and load_result",
+}
 CASES = {
     **{
         f"{method}, {label}": partial(decisions, rows, method)
@@ -72,8 +93,12 @@ CASES = {
     "fit and anderson_rubin, 1M rows": partial(anderson_rubin, 10**6),
     **{
         f"{label}, {items:,} items": partial(output, items, kind)
-        for kind, label in (("summary", "summary"), ("page", "report page"), ("file", "save and load_result"))
+        for kind, label in _OUTPUTS.items()
         for items in (100, 100_000)
+    },
+    **{
+        f"weights by {kind}, 1M rows": partial(row_weights, kind, 10**6)
+        for kind in ("response", "position", "crossed")
     },
     "leaderboard of 1,000 items": partial(leaderboard, 1000),
     "leaderboard of 100,000 items": partial(leaderboard, 100_000),

@@ -8,7 +8,7 @@ import pandas as pd
 
 import selbias as sb
 from analyses.benchmarks.speed.calls import Calls
-from analyses.benchmarks.speed.ratings import market
+from analyses.benchmarks.speed.ratings import by_pandas, market
 
 
 def _plain_market(quality: np.ndarray, visits: int, seed: int) -> pd.DataFrame:
@@ -25,10 +25,6 @@ def _plain_market(quality: np.ndarray, visits: int, seed: int) -> pd.DataFrame:
         counts[pick] += 1
         scores[pick] = totals[pick] / counts[pick]
     return pd.DataFrame({"item": picks, "rating": ratings, "regret": regret.cumsum()})
-
-
-def _item_means(log: pd.DataFrame) -> pd.DataFrame:
-    return log.groupby("item")["rating"].agg(["mean", "sem"])
 
 
 def marketplace(visits: int, items: int) -> Calls:
@@ -69,7 +65,7 @@ def monte_carlo(replications: int, with_peer: bool) -> Calls:
         return sb.simulate.marketplace(quality, 5000, seed=seed)
 
     def plain_loop() -> pd.DataFrame:
-        return pd.concat(_item_means(_plain_market(quality, 5000, seed)) for seed in range(replications))
+        return pd.concat(by_pandas(_plain_market(quality, 5000, seed)) for seed in range(replications))
 
     study = partial(sb.monte_carlo, draw, {"naive": sb.NaiveMean()}, replications=replications, seed=0)
     return {"selbias": lambda: study().performance} | ({"NumPy loop": plain_loop} if with_peer else {})
@@ -81,8 +77,7 @@ def normality(rows: int, replications: int) -> Calls:
     return {
         "selbias": lambda: sb.normality(sb.NaiveMean(), log, replications=replications, seed=0).table,
         "pandas loop": lambda: [
-            _item_means(columns.sample(frac=1, replace=True, random_state=seed))
-            for seed in range(replications)
+            by_pandas(columns.sample(frac=1, replace=True, random_state=seed)) for seed in range(replications)
         ],
     }
 
@@ -90,6 +85,10 @@ def normality(rows: int, replications: int) -> Calls:
 def fixed_points(draws: int) -> Calls:
     sample = sb.simulate.SCENARIOS["safe-risky"].draw(np.random.default_rng(0), draws)
     return {"selbias": partial(sb.theory.fixed_points, sample["v"], sample["noise"], 1, 3)}
+
+
+def world(name: str, *arguments: Any) -> Calls:
+    return {"selbias": partial(getattr(sb.simulate, name), *arguments, seed=0)}
 
 
 def regret_bound() -> Calls:
@@ -103,6 +102,12 @@ CASES = {
     "bandit, IV-Greedy, 1M decisions": partial(bandit, 10**6, False),
     "panel, 6,000 ratings": partial(panel, 300, 100),
     "panel, 400,000 ratings of 2,000 items": partial(panel, 20_000, 2_000),
+    "orders, 100,000 rows": partial(world, "orders", 100, 10**5),
+    "orders, 10M rows": partial(world, "orders", 1000, 10**7),
+    "impressions, 20,000 visits": partial(world, "impressions", 100, 20_000),
+    "impressions, 1M visits": partial(world, "impressions", 10_000, 10**6),
+    "experiment, 20,000 decisions": partial(world, "experiment", [0.01, 0.02, 0.03], 20_000),
+    "experiment, 10M decisions": partial(world, "experiment", [0.01, 0.02, 0.03], 10**7),
     "monte_carlo, 100 logs of 5,000 ratings": partial(monte_carlo, 100, True),
     "monte_carlo, 2,000 logs of 5,000 ratings": partial(monte_carlo, 2000, False),
     "normality, 500 resamples of 20,000 ratings": partial(normality, 20_000, 500),

@@ -87,6 +87,9 @@ def cross_products(log: BanditLog, model: Model, design: Design, cov_type: str, 
     # A single cluster fails a check, which says more than linearmodels' error would.
     streams = not (engine == "linearmodels" or (engine == "auto" and is_short)) or log.clusters == 1
 
+    # With no instruments, importing linearmodels and stacking the arms would take most of a weighted fit's
+    # time.
+    is_ipw = engine == "auto" and log.weighted and not model.endog
     plain = Sweep(
         np.empty((groups, 0, design.width)), np.empty(0, bool), np.array([(0, 0), (0, 1)][: 1 + log.weighted])
     )
@@ -103,7 +106,7 @@ def cross_products(log: BanditLog, model: Model, design: Design, cov_type: str, 
         grams[:, 0],
         Unadjusted(grams[:, 0], sizes) if cov_type == "unadjusted" else from_rows,
         grams[:, 1] if log.weighted else None,
-        None if streams else log.whole(),
+        None if streams or is_ipw else log.whole(),
         None if shares is None else _on_sample(from_rows, sample, shares),
         periods=Periods.of(log, design, grams, *by_cell) if periods else None,
         arm_sizes=log.arm_sizes,

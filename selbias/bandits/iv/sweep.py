@@ -16,9 +16,9 @@ import pandas as pd
 from selbias.bandits.iv.design import Design, fill
 from selbias.compiled import compiled
 from selbias.logs.bandit import Decisions
-from selbias.logs.sums import Tally, frozen
+from selbias.logs.sums import Tally
 
-_CHUNK = 42_040
+_CHUNK, _FEW_GROUPS = 42_040, 6
 # Unpadded, the columns of a tile would evict each other from the cache.
 _TILE, _PADDED = 512, 520
 
@@ -43,7 +43,7 @@ def sweep(design: Design, wanted: Sweep, streams: bool, decisions: Decisions) ->
     by_cell = np.zeros((len(keys), wanted.scored * width + residuals))
     size = max(_CHUNK, 64 * groups)
     for start in range(0, len(decisions.group), size):
-        raw, starts, order = _by_group(decisions[start : start + size], groups, streams)
+        raw, starts, order = _by_group(decisions[start : start + size], groups)
         rows = raw, starts, cells[start:].take(order) if len(cells) else cells
         if streams:
             _in_tiles(*rows, design.atoms, design.factors, design.offsets, wanted, products, powers, by_cell)
@@ -52,32 +52,21 @@ def sweep(design: Design, wanted: Sweep, streams: bool, decisions: Decisions) ->
     return [products, powers, Tally(keys, by_cell)]
 
 
-def _by_group(decisions: Decisions, groups: int, streams: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _by_group(decisions: Decisions, groups: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The raw columns and last the weight, in order of group; where each group starts; and that order."""
-    if streams:
-        order, starts = np.empty(len(decisions.group), np.intp), np.zeros(groups + 2, np.intp)
-        _counting_sort(frozen(decisions.group.astype(np.intp, copy=False)), order, starts)
+    if groups <= _FEW_GROUPS:
+        members = [np.flatnonzero(decisions.group == group) for group in range(groups)]
+        order, starts = np.concatenate(members), np.cumsum([0, *map(len, members)])
     else:
-        order = decisions.group.argsort(kind="stable")
-        starts = decisions.group[order].searchsorted(np.arange(groups + 1))
+        # A small type sorts by counting.
+        codes = decisions.group.astype(np.min_scalar_type(groups))
+        order = codes.argsort(kind="stable")
+        starts = codes.searchsorted(np.arange(groups + 1, dtype=codes.dtype), sorter=order)
     raw = np.empty((len(decisions.columns) + 1, len(order)))
     for column, target in zip(decisions.columns, raw, strict=False):
         column.astype(float, copy=False).take(order, out=target, mode="wrap")
     raw[-1] = 1 if decisions.weight is None else decisions.weight.take(order)
-    return raw, starts[: groups + 1], order
-
-
-@compiled()
-def _counting_sort(group: np.ndarray, order: np.ndarray, starts: np.ndarray) -> None:
-    """`starts` comes as zeros, two more than the groups. Placing the rows moves each start into its place."""
-    for row in range(len(group)):
-        starts[np.uintp(group[row] + 2)] += 1
-    for own in range(2, len(starts)):
-        starts[own] += starts[own - 1]
-    for row in range(len(group)):
-        following = np.uintp(group[row] + 1)
-        order[np.uintp(starts[following])] = row
-        starts[following] += 1
+    return raw, starts, order
 
 
 def _in_numpy(

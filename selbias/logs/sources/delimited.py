@@ -86,7 +86,13 @@ def _a_row_a_line(
         blank = empty if blank is None else pc.and_(blank, empty)
         if not pc.any(blank).as_py():
             return table
-    return None
+    return None if _has_blank_row(chunk, found.separator) else table
+
+
+def _has_blank_row(chunk: bytes, separator: str) -> bool:
+    """Such a row is skipped, but one that is empty only in the columns in use is a row with gaps."""
+    lines = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n").removesuffix(b"\n")
+    return bool(re.search(rb'\n[ \t"\x1a\xc2\xa0%s]*\n' % re.escape(separator.encode()), b"\n%s\n" % lines))
 
 
 def _any_rows(
