@@ -200,3 +200,9 @@ def test_without_a_score_choices_are_corrected_unless_position_may_stand_for_it(
 def test_a_log_that_is_all_shuffled_assumes_nothing_of_the_score():
     shuffled, ranked = (sb.PositionDebiaser().fit(CLICKS(shuffled=share, seed=0).log) for share in (1, 0))
     assert "the score holds" in ranked.assumes and "the score holds" not in shuffled.assumes
+
+
+def test_the_ratings_spread_helps_to_find_items_that_divide_opinion():
+    runs = (browsing(seed, 4000, divisive=0.15) for seed in range(20))
+    found = [statuses(sb.ChoiceDebiaser().fit(run.log))["tastes spread alike"] == "info" for run in runs]
+    assert sum(found) >= 17

@@ -35,6 +35,11 @@ def names(result: RatingResult, items: pd.Index, most: int = 40) -> list[str]:
     return labels((f"{title} ({item})" if is_shared else title for title, is_shared, item in shown), most)
 
 
+def percent(chance: float) -> str:
+    """Rounding must not claim certainty."""
+    return f"{min(chance, 0.99):.0%}"
+
+
 def _called(result: RatingResult, items: pd.Index) -> list[str]:
     return [f"{'item ' * (not len(result.titles))}{name}" for name in names(result, items)]
 
@@ -93,8 +98,7 @@ def _leaders(result: RatingResult, board: pd.DataFrame) -> list[str]:
     if board["rank_upper"].iloc[0] == 1:
         return [f"{leaders[0][:1].upper()}{leaders[0][1:]} comes out best, beyond chance."]
     chances = "; ".join(
-        f"{name} ({min(chance, 0.99):.0%})"
-        for name, chance in zip(leaders, board["top_chance"], strict=False)
+        f"{name} ({percent(chance)})" for name, chance in zip(leaders, board["top_chance"], strict=False)
     )
     place = "best" if top == 1 else f"in the top {top}"
     return [

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from selbias.checks import Check
-from selbias.report.findings import bandit_finding, names, rating_finding, top_of
+from selbias.report.findings import bandit_finding, names, percent, rating_finding, top_of
 from selbias.report.labels import label, labels
 from selbias.results import RatingResult, Result
 
@@ -160,7 +160,7 @@ def _leaders(result: RatingResult, board: pd.DataFrame) -> Table:
     ranks = zip(shown["rank_lower"], shown["rank_upper"], strict=True)
     table = shown[["estimate", "lower", "upper"]].assign(
         rank=[f"{best:,}" + f" to {worst:,}" * (worst > best) for best, worst in ranks],
-        **{"best" if top == 1 else f"in top {top}": [f"{chance:.0%}" for chance in shown["top_chance"]]},
+        **{"best" if top == 1 else f"in top {top}": [*map(percent, shown["top_chance"])]},
         n=shown["n"],
     )
     caption = (

@@ -36,6 +36,8 @@ class SpreadTest(NamedTuple):
     statistic: float
     dof: int
     per_variance: float
+    trend: float
+    """The z of the items' spreads rising with a trait. Among few items, it shows before their scatter."""
 
     @property
     def spread(self) -> float:
@@ -43,7 +45,7 @@ class SpreadTest(NamedTuple):
         return float(np.sqrt(max(self.statistic - self.dof, 0) / self.per_variance))
 
     @classmethod
-    def of(cls, fit: ChoiceFit) -> "SpreadTest":
+    def of(cls, fit: ChoiceFit, trait: np.ndarray | None = None) -> "SpreadTest":
         alternatives = fit.alternatives
         picks = alternatives.by_item(np.bincount(alternatives.taken, minlength=len(fit.at.gradient)))
         (own_total, total), (own_squares, shared, squares) = (
@@ -54,7 +56,10 @@ class SpreadTest(NamedTuple):
         total, information = total - overlap * own_total, (squares - overlap * shared).clip(1e-12)
         whole = max(information.sum(), 1e-12)
         statistic = (total**2 / information).sum() - total.sum() ** 2 / whole
-        return cls(statistic, len(total) - 1, max(whole - information @ information / whole, 1e-12))
+        trait = np.zeros(len(total)) if trait is None else trait[picks >= _FEWEST_PICKS]
+        trait = trait - information @ trait / whole
+        trend = trait @ total / np.sqrt(max(information @ trait**2, 1e-12))
+        return cls(statistic, len(total) - 1, max(whole - information @ information / whole, 1e-12), trend)
 
 
 def with_habits(plain: ChoiceFit, ratings: Ratings, tunes_penalty: bool) -> ChoiceFit:
@@ -71,8 +76,12 @@ def with_habits(plain: ChoiceFit, ratings: Ratings, tunes_penalty: bool) -> Choi
             plain.evidence,
         )
         fit = skimming if skimming.converged and skimming.evidence > plain.evidence else plain
-    test = SpreadTest.of(fit)
-    if test.dof > 0 and special.chdtrc(test.dof, test.statistic) < _SPREAD_LEVEL:
+    # In grades, the part of the ratings' spread that their mean does not explain.
+    test = SpreadTest.of(fit, traits[:, 0] - traits[:, 1:] @ np.linalg.lstsq(traits[:, 1:], traits[:, 0])[0])
+    if (
+        test.dof > 0
+        and min(special.chdtrc(test.dof, test.statistic), special.ndtr(-test.trend)) < _SPREAD_LEVEL
+    ):
         habits = fit.habits._replace(log_spreads=np.zeros(fit.alternatives.items))
         uneven = _fit(
             replace(fit, habits=habits), traits, float(np.clip(test.spread, *_SPREAD_RANGE)), tunes_penalty
@@ -181,6 +190,9 @@ def _next_spreads(
             )
         if np.allclose(last, (spread, ridge), rtol=0.01, atol=0):
             break
+    # The prior's own spread is uncertain too, if few items show it (Morris, 1983).
+    shown = max(((1 - kept) ** 2).sum() - traits.shape[1], 2)
+    variances = variances + 2 / shown * (kept * (1 - kept) * (seen / information - means)) ** 2
     # Spreads that all grow alike are only a change of unit.
     common = np.average(logs + moves, weights=information + 1)
     moves, changes = moves - common, changes + overlap * common
