@@ -238,7 +238,7 @@ def test_a_choice_only_column_is_fitted_and_covers():
     estimator = sb.ChoiceDebiaser(score="pred", choice_only=["badge"], family="normal")
     fitted = estimator.fit(with_badges("badge").log).choice_params
     assert fitted.to_dict() == pytest.approx({"score": 0.5, "badge": 2}, rel=0.05)
-    assert 0.93 <= covers(partial(with_badges, "badge"), estimator, 60) <= 0.97
+    assert 0.93 <= covers(partial(with_badges, "badge"), estimator, 100) <= 0.97
 
 
 @pytest.mark.parametrize("name", ["score", "no choice", "position"])
