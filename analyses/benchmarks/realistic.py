@@ -87,7 +87,7 @@ if __name__ == "__main__":
     for world in WORLDS:
         taken, figures = zip(*Parallel(-1)(delayed(_fit)(world, seed) for seed in range(LOGS)), strict=True)
         [(estimator, count)] = Counter(taken).most_common(1)
-        (naive, ours, held, warned) = np.nanmean(figures, axis=0)
+        naive, ours, held, warned = np.nanmean(figures, axis=0)
         estimator = f"`{estimator}`" + f", in {count}" * (count < LOGS)
         rows.append(
             [world, estimator, f"{naive**0.5:.2g}", f"{ours**0.5:.2g}", f"{held:.1%}", f"{warned:.0%}"]

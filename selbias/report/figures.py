@@ -38,9 +38,8 @@ def _estimates_in_rows(ax: Axes, result: Result, shown: np.ndarray) -> None:
     else:
         shown = np.sort(shown)
         keys, outcome = result.index[shown], "coefficient"
-    (lower, upper) = result.conf_int().to_numpy()[shown].T
-    naive = result.baseline[shown]
-    corrected = result.estimates[shown]
+    lower, upper = result.conf_int().to_numpy()[shown].T
+    naive, corrected = result.baseline[shown], result.estimates[shown]
     rows = _rows(ax, keys, naive, corrected, "corrected, 95% interval")
     ends = np.concatenate([lower, upper, corrected, naive])
     low, high = ends[np.isfinite(ends)].min(), ends[np.isfinite(ends)].max()

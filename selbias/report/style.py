@@ -9,8 +9,7 @@ from matplotlib.text import Text
 
 from selbias.report.labels import label, labels
 
-# seaborn's "colorblind". A result's figures do without seaborn, whose import takes a quarter of a command's
-# time.
+# seaborn's "colorblind". A result's figures do without seaborn, whose import is a fifth of a command's time.
 PALETTE = [
     "#0173b2",
     "#de8f05",

@@ -130,9 +130,8 @@ def summarise(result: Result, most_rows: int = 20, impact: pd.Series | None = No
         finding, leaders = bandit_finding(result, table, impact), None
         order = f" These are the {most_rows} of {len(table):,} coefficients with the most rows."
         table = table.iloc[np.sort(np.argsort(-result.counts, kind="stable")[:most_rows])]
-    caption = "Estimates with 95% intervals; bias is naive less estimate." + order * (
-        len(result.counts) > most_rows
-    )
+    caption = "Estimates with 95% intervals; bias is naive less estimate."
+    caption += order if len(result.counts) > most_rows else ""
     warned = [
         own.name for own in result.findings if own.status == "warn" and own.message not in result.caveat
     ]

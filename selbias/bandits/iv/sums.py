@@ -87,8 +87,7 @@ def cross_products(log: BanditLog, model: Model, design: Design, cov_type: str, 
     # A single cluster fails a check, which says more than linearmodels' error would.
     streams = not (engine == "linearmodels" or (engine == "auto" and is_short)) or log.clusters == 1
 
-    # With no instruments, importing linearmodels and stacking the arms would take most of a weighted fit's
-    # time.
+    # Importing linearmodels and stacking the arms would take nine tenths of the time of weighted means.
     is_ipw = engine == "auto" and log.weighted and not model.endog
     plain = Sweep(
         np.empty((groups, 0, design.width)), np.empty(0, bool), np.array([(0, 0), (0, 1)][: 1 + log.weighted])

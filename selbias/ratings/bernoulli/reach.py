@@ -103,8 +103,7 @@ class Visits:
             spread > 0.1,
             "Items are picked as often as one p for all of them predicts.",
             f"Items differ in how often they are liked: their picks stray by about {spread:.0%} from what "
-            "one p "
-            'predicts. Use BernoulliDebiaser(p="item"), or ChoiceDebiaser if tastes are continuous.',
+            'one p predicts. Use BernoulliDebiaser(p="item"), or ChoiceDebiaser if tastes are continuous.',
             powered=has_power((0.5**2 * expected**2 / noise).sum(), len(seen)),
         )
 
@@ -136,8 +135,8 @@ def read_visits(slates: Slates, bonus: float | None) -> tuple[Visits, Check]:
     elif too_far.sum() > allowed:
         message = (
             f"{too_far.mean():.1%} of choices score more than the bonus ({bonus:g}) below the top, which "
-            "like-or-not "
-            'tastes forbid. Use ChoiceDebiaser for continuous tastes, or bonus="estimate" for other units.'
+            'like-or-not tastes forbid. Use ChoiceDebiaser for continuous tastes, or bonus="estimate" for '
+            "other units."
         )
         check = note("reach", "fail", message, too_far.mean())
     elif (top - slates.score[slates.starts[1:] - 1] > 1.02 * bonus)[chose].sum() < 10 * allowed:

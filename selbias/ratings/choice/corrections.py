@@ -43,8 +43,8 @@ def linear_step(control: ControlFunction, other: ControlFunction) -> RatingStep:
 def graded_step(control: ControlFunction, other: ControlFunction) -> RatingStep:
     with_response = control.ratings.slates.unrated_share > FEW_GAPS
     step = GradedStep(control, with_response)
-    (doubt, check) = family_doubt(step, GradedStep(other, with_response, step.fit))
-    (scatter, share, fit_check) = misfit(step.fit)
+    doubt, check = family_doubt(step, GradedStep(other, with_response, step.fit))
+    scatter, share, fit_check = misfit(step.fit)
     response = (
         dict(zip(step.fit.grades.tolist(), step.fit.response_rates.tolist(), strict=True))
         if step.fit.has_response

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from selbias.checks import chi2_tail
 from selbias.ratings.choice.control_function import Ratings
 from selbias.ratings.choice.families import STANDARD_DEVIATION, Habits, spread_scores
 from selbias.ratings.choice.model import PENALTY_RANGE, ChoiceFit
@@ -78,10 +79,7 @@ def with_habits(plain: ChoiceFit, ratings: Ratings, tunes_penalty: bool) -> Choi
         fit = skimming if skimming.converged and skimming.evidence > plain.evidence else plain
     # In grades, the part of the ratings' spread that their mean does not explain.
     test = SpreadTest.of(fit, traits[:, 0] - traits[:, 1:] @ np.linalg.lstsq(traits[:, 1:], traits[:, 0])[0])
-    if (
-        test.dof > 0
-        and min(special.chdtrc(test.dof, test.statistic), special.ndtr(-test.trend)) < _SPREAD_LEVEL
-    ):
+    if min(chi2_tail(test.statistic, test.dof), special.ndtr(-test.trend)) < _SPREAD_LEVEL:
         habits = fit.habits._replace(log_spreads=np.zeros(fit.alternatives.items))
         uneven = _fit(
             replace(fit, habits=habits), traits, float(np.clip(test.spread, *_SPREAD_RANGE)), tunes_penalty

@@ -48,8 +48,7 @@ class Evidence(NamedTuple):
         by_row = (counts * variances * counts / spreads + _BORROWED * pooled) / (counts + _BORROWED)
         variances = by_row * spreads.mean() / counts
         if not self.shows_noise:
-            # Single ratings cannot tell quality from noise. Intervals that assume half of each hold either
-            # way.
+            # Single ratings cannot tell quality from noise. Taking half as each, intervals hold either way.
             return np.minimum(variances, (self.estimates.var() or np.inf) / 2)
         return variances
 
