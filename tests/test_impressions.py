@@ -9,6 +9,7 @@ from conftest import assert_same, overall, statuses
 from scipy import integrate, stats
 
 import selbias as sb
+from analyses.benchmarks import worlds
 from analyses.benchmarks.services import browsing
 from selbias.ratings.choice.families import evaluate
 
@@ -184,6 +185,14 @@ def test_the_likelihood_tells_skimming_from_a_shift_and_strong_users_are_named()
         "stronger tastes than others is not corrected"
         in sb.ChoiceDebiaser().fit(browsing(0, strong_users=0.4).log).caveat
     )
+
+
+def test_users_who_are_alike_get_no_small_p_value_for_their_spread():
+    world = {"score_noise": 0, "personalisation": 0.5, "users": 2000, "generosity": 0.5, "rated": 0.6}
+    for seed in range(3):
+        run = worlds.impressions(seed, preferences=sb.simulate.Normal(), **world)
+        checks = sb.ChoiceDebiaser().fit(run.slates).checks.set_index("name")
+        assert checks["pvalue"]["users' tastes spread alike"] > 0.05
 
 
 def test_without_a_score_choices_are_corrected_unless_position_may_stand_for_it():

@@ -108,8 +108,9 @@ def user_doubt(control: ControlFunction) -> tuple[float, list[Check]]:
     check = judge(
         "users' tastes spread alike",
         share,
-        two_sided(z),
-        z > 0 and share > 0.05,
+        # One-sided: among users who are alike, a surprising choice narrows the rating, so z leans below 0.
+        special.ndtr(-z),
+        share > 0.05,
         "Users who rate widely do not also choose more surprisingly.",
         f"That some users have stronger tastes than others is not corrected. Their spread differs by about "
         f"{share:.0%}, and every interval is widened by that share of its correction.",
