@@ -90,14 +90,24 @@ def test_intervals_hold_for_single_ratings_and_for_precise_items_in_clumps(ratin
     assert 0.93 <= board.eval("lower <= truth <= upper").mean() <= 0.97
 
 
-def test_thin_items_are_drawn_toward_other_thin_items():
-    random, counts = np.random.default_rng(0), np.array([2, 50] * 400)
+def test_intervals_and_ranks_cover_where_items_are_shown_by_their_ratings():
+    boards = []
+    for seed in range(4):
+        quality = np.random.default_rng(seed).random(1000)
+        run = sb.simulate.marketplace(quality, 100_000, preferences=sb.simulate.Bernoulli(0.005), seed=seed)
+        board = sb.analyze(run.log).leaderboard().assign(truth=run.truth)
+        boards.append(board.assign(place=board["truth"].rank(ascending=False)))
+    for holds in ("lower <= truth <= upper", "rank_lower <= place <= rank_upper"):
+        assert 0.93 <= pd.concat(boards).eval(holds).mean() <= 0.97
+
+
+def test_the_prior_is_not_that_of_the_popular_items():
+    random, counts = np.random.default_rng(0), np.array([2, 50] * 2000)
     truth = pd.Series(random.normal(counts > 2, 0.4))
-    item = np.arange(800).repeat(counts)
-    board = (
-        sb.NaiveMean().fit(pd.DataFrame({"item": item, "rating": random.normal(truth[item])})).leaderboard()
-    )
-    assert abs((board["estimate"] - truth)[counts == 2].mean()) < 0.1
+    item = np.arange(4000).repeat(counts)
+    log = pd.DataFrame({"item": item, "rating": random.normal(truth[item])})
+    board = sb.NaiveMean().fit(log).leaderboard().assign(truth=truth)
+    assert 0.93 <= board.eval("lower <= truth <= upper").mean() <= 0.97
 
 
 @pytest.mark.parametrize("seed", range(12))
