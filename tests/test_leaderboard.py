@@ -101,13 +101,14 @@ def test_intervals_and_ranks_cover_where_items_are_shown_by_their_ratings():
         assert 0.93 <= pd.concat(boards).eval(holds).mean() <= 0.97
 
 
-def test_the_prior_is_not_that_of_the_popular_items():
+def test_thin_items_are_covered_where_they_really_are_worse():
     random, counts = np.random.default_rng(0), np.array([2, 50] * 2000)
     truth = pd.Series(random.normal(counts > 2, 0.4))
     item = np.arange(4000).repeat(counts)
     log = pd.DataFrame({"item": item, "rating": random.normal(truth[item])})
     board = sb.NaiveMean().fit(log).leaderboard().assign(truth=truth)
-    assert 0.93 <= board.eval("lower <= truth <= upper").mean() <= 0.97
+    # The interval spans two priors, and only one is true, so it has room to spare.
+    assert 0.95 <= board.query("n == 2").eval("lower <= truth <= upper").mean() < 0.995
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -2,14 +2,15 @@
 
 Real qualities have a ceiling, or a long tail. A normal prior then puts thin items too high, or too low.
 
-    log prior(η) = a penalised spline of η
+    log prior(η) = a penalised spline of η + γ · η · log count
     log likelihood(η) = total · η − weight · A(η)
 
 η is the quality and A is η² / 2. On a bounded scale η is the log-odds of the place on it and A is
 log(1 + exp η), as for `total` events in `weight` trials.
 
-The prior must not depend on an item's count. A ranker shows an item by its ratings so far, so that would
-use them twice.
+γ lets popular items differ from thin ones. That is right where a ranker knew their qualities. Where it
+followed their ratings, γ must be 0, or it would use those twice. A log does not say which, so the beliefs
+span both.
 """
 
 from typing import NamedTuple
@@ -27,6 +28,8 @@ _GRID, _KNOTS, _ROUGHNESS = 72, 20, 0.03
 # The prior is fitted to this many items, and to all those at either end, on which the leaders depend.
 _SAMPLE, _AT_AN_END = 4000, 500
 _ITEMS_AT_ONCE, _MOST_STEPS = 4096, 50
+# What γ must move the average item's prior to matter, in standard deviations of the qualities.
+_LEAST_SHIFT = 0.05
 # Each posterior is kept as its quantiles at these normal scores.
 _SCORES = np.linspace(-3.5, 3.5, 15)
 
@@ -82,7 +85,7 @@ def beliefs(evidence: Evidence) -> Beliefs | None:
     if likelihood.worth.sum() < _SHOWS_A_SHAPE:
         return None
 
-    means, table = _posteriors(likelihood)
+    means, table = _posteriors(likelihood, evidence.counts)
     table = origin + unit * table
 
     def quantiles(scores: np.ndarray) -> np.ndarray:
@@ -128,25 +131,44 @@ def _grid(likelihood: _Likelihood) -> _Grid:
     )
 
 
-def _posteriors(likelihood: _Likelihood) -> tuple[np.ndarray, np.ndarray]:
+def _posteriors(likelihood: _Likelihood, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each item's mean, and its quantiles at the `_SCORES`."""
     grid, (sample, stands_for) = _grid(likelihood), _sample(likelihood.shrunk)
-    etas, share = grid.etas, grid.resolved
-    values = special.expit(etas) if likelihood.is_bounded else etas
-    terms = np.array([etas, -np.logaddexp(0, etas) if likelihood.is_bounded else -(etas**2) / 2])
-    resolved = np.column_stack([likelihood.totals, likelihood.weights]) * share[:, None]
+    popularity, group = np.unique(np.log2(counts.clip(1)).round(), return_inverse=True)
+    popularity = (popularity - popularity[group].mean()) / (popularity[group].std() or 1)
     # The likelihood is only approximate for a few grades, so it counts for less where items are thin.
     # All items count alike, or the prior would be that of the popular ones.
-    emphasis = stands_for * likelihood.worth.mean()
-    log_prior = _fit_prior(grid, resolved[sample] @ terms, emphasis)
+    emphasis, logs = stands_for * likelihood.worth.mean(), _on_grid(likelihood, grid, sample)
+    alike, by_count = (
+        _fit_prior(grid, logs, emphasis, own, group[sample]) for own in (0 * popularity, popularity)
+    )
+    means, table = _under(alike, group, likelihood, grid)
+    if np.abs((np.exp(by_count) - np.exp(alike)) @ grid.steps)[group].mean() < _LEAST_SHIFT:
+        return means, table
+    other_means, other = _under(by_count, group, likelihood, grid)
+    outward = np.sign(_SCORES)[:, None] * np.abs(table - other)
+    return (means + other_means) / 2, (table + other + outward) / 2
+
+
+def _on_grid(likelihood: _Likelihood, grid: _Grid, items: np.ndarray | slice) -> np.ndarray:
+    """The log likelihood by item and point."""
+    etas, share = grid.etas, grid.resolved[items, None]
+    terms = np.array([etas, -np.logaddexp(0, etas) if likelihood.is_bounded else -(etas**2) / 2])
+    return share * np.column_stack([likelihood.totals[items], likelihood.weights[items]]) @ terms
+
+
+def _under(
+    log_priors: np.ndarray, group: np.ndarray, likelihood: _Likelihood, grid: _Grid
+) -> tuple[np.ndarray, np.ndarray]:
+    values, share = special.expit(grid.etas) if likelihood.is_bounded else grid.etas, grid.resolved
     edges = np.interp(np.arange(_GRID + 1) - 0.5, np.arange(_GRID), values)
 
     def summarise(start: int) -> tuple[np.ndarray, np.ndarray]:
         some = slice(start, start + _ITEMS_AT_ONCE)
-        chances = special.softmax(resolved[some] @ terms + log_prior, axis=1)
+        chances = special.softmax(_on_grid(likelihood, grid, some) + log_priors[group[some]], axis=1)
         return chances @ values, _quantiles(chances, edges)
 
-    parts = in_parallel(summarise, range(0, len(share), _ITEMS_AT_ONCE), THREADS)
+    parts = in_parallel(summarise, range(0, len(group), _ITEMS_AT_ONCE), THREADS)
     means, table = map(np.hstack, zip(*parts, strict=True))
     # The less of an item's weight the grid shows, the nearer its posterior is to its own likelihood.
     own = likelihood.totals / likelihood.weights
@@ -166,39 +188,49 @@ def _sample(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([lowest, highest, picked]), np.repeat([1, each], [2 * _AT_AN_END, _SAMPLE])
 
 
-def _fit_prior(grid: _Grid, log_likelihoods: np.ndarray, emphasis: np.ndarray) -> np.ndarray:
-    """The log prior at each point of the grid, by scoring. It starts as a normal."""
+def _fit_prior(
+    grid: _Grid,
+    log_likelihoods: np.ndarray,
+    emphasis: np.ndarray,
+    popularity: np.ndarray,
+    group: np.ndarray,
+) -> np.ndarray:
+    """The log prior by group of popularity and point of the grid, by scoring. It starts as a normal."""
     knots = np.linspace(grid.steps[0], grid.steps[-1], _KNOTS)
     gap, standard = knots[1] - knots[0], 2 * np.sinh(grid.steps / 2)
     bumps = np.exp(-(((grid.steps[:, None] - knots) / gap) ** 2))
-    basis = np.column_stack([bumps / bumps.sum(axis=1, keepdims=True), standard, -(standard**2) / 2])
-    bends = np.diff(np.eye(_KNOTS, _KNOTS + 2), 2, axis=0)
-    penalty = _ROUGHNESS / gap**3 * bends.T @ bends + 1e-3 * np.eye(_KNOTS + 2)
+    basis = np.column_stack(
+        [bumps / bumps.sum(axis=1, keepdims=True), standard, -(standard**2) / 2, grid.steps]
+    )
+    bends = np.diff(np.eye(_KNOTS, _KNOTS + 3), 2, axis=0)
+    penalty = _ROUGHNESS / gap**3 * bends.T @ bends + np.diag([1e-3] * (_KNOTS + 2) + [1])
     log_cells = np.log(np.gradient(grid.etas))
 
     def evaluate(coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        log_prior = special.log_softmax(basis @ coefficients + log_cells)
-        joint = log_likelihoods + log_prior
+        shape = basis[:, :-1] @ coefficients[:-1] + log_cells
+        log_priors = special.log_softmax(shape + coefficients[-1] * np.outer(popularity, grid.steps), axis=1)
+        joint = log_likelihoods + log_priors[group]
         chances = np.exp(joint - (peaks := joint.max(axis=1, keepdims=True)))
         totals = chances.sum(axis=1, keepdims=True)
         objective = emphasis @ (peaks + np.log(totals)).ravel() - coefficients @ penalty @ coefficients / 2
-        return objective, log_prior, chances / totals
+        return objective, log_priors, chances / totals
 
-    coefficients = np.eye(_KNOTS + 2)[-1]
-    objective, log_prior, chances = evaluate(coefficients)
+    coefficients = np.eye(_KNOTS + 3)[-2]
+    objective, log_priors, chances = evaluate(coefficients)
     for _ in range(_MOST_STEPS):
-        scores = (chances - np.exp(log_prior)) @ basis
+        scores = chances @ basis - (np.exp(log_priors) @ basis)[group]
+        scores[:, -1] *= popularity[group]
         gradient = emphasis @ scores - penalty @ coefficients
         step = np.linalg.solve(scores.T * emphasis @ scores + penalty, gradient)
         if gradient @ step < 0.05:
             break
         for length in 0.5 ** np.arange(12):
             if (trial := evaluate(coefficients + length * step))[0] > objective:
-                coefficients, (objective, log_prior, chances) = coefficients + length * step, trial
+                coefficients, (objective, log_priors, chances) = coefficients + length * step, trial
                 break
         else:
             break
-    return log_prior
+    return log_priors
 
 
 def _quantiles(chances: np.ndarray, edges: np.ndarray) -> np.ndarray:
